@@ -1,6 +1,7 @@
 """Plants faults in the product's unchanged kernels, by rewriting their PTX, and scores its checks.
 
 python -m bench.planted [assemble] [permanent] [rare] [full] [--faults N] [--runs N] [--seed N]
+                        [--only CHECK]...
 
 It needs `ptxas`, and all but `assemble` need an idle Hopper GPU. A fault belongs to one SM, a lane
 or a sub-partition, and a kind of instruction. It strikes wherever that instruction gives a result
@@ -101,6 +102,8 @@ def permanent(options):
 def _rare(options, full: bool):
     random, groups = Random(options.seed), {}
     for id, name, *rarities in UNITS:
+        if options.only and id not in options.only:
+            continue
         kind, rarity = kinds.BY_NAME[name], rarities[full] - options.easier
         for _ in range(options.runs):
             fault = kinds.placed(random, kind, "data-dependent", SMS, "GMMA" not in name)
@@ -137,6 +140,7 @@ def main():
     parser.add_argument("parts", nargs="*", default=["assemble", "permanent", "rare"])
     parser.add_argument("--faults", type=int, default=2000)
     parser.add_argument("--runs", type=int, default=100, help="for each unit, in rare and full")
+    parser.add_argument("--only", action="append", choices=[id for id, *_ in UNITS])
     parser.add_argument("--easier", type=int, default=0, help="make rare faults 2^N times commoner")
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
