@@ -146,6 +146,16 @@ GPU 00000000:00:06.0
     )
 
 
+@pytest.mark.parametrize("last", ["Fan Speed", "ECC Mode", "Remapped Rows", "Processes"])
+def test_a_dump_that_breaks_off_does_not_pass_and_keeps_what_it_shows(last):
+    def cut(*gpus):
+        return read(plain(*gpus).rpartition(last)[0])
+
+    assert ids(result := cut(GPU, GPU)) == ["dump.cut"]
+    assert "before the end of 1 GPU" in result.findings("dump.cut")[0]["summary"]
+    assert cut(changed(GPU, "GPU Recovery Action", "Reboot"), GPU).code == 1
+
+
 def test_excerpts_add_up_and_a_later_dump_outdates_an_earlier():
     rows = "    Remapped Rows\n        Pending : {}\n        Remapping Failure Occurred : No\n"
     assert ids(read(rows.format("No") + "--\n" + rows.format("Yes"))) == ["rows.pending"]

@@ -212,6 +212,8 @@ class System(Record):
     pci_gpus = Reading(table_of(text))
     pci_device_ids = Reading(table_of(count))
 
-    # Of a ticket: nvidia-smi's errors that no rule knows, and the dumps that later ones outdate
+    # Of a ticket: nvidia-smi's errors that no rule knows, the dumps that later ones outdate, and
+    # the GPUs whose part of a dump breaks off
     smi_errors = Reading(list_of(text))
     earlier_dumps = Reading(count)
+    cut_gpus = Reading(count)

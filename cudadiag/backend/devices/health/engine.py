@@ -51,6 +51,10 @@ def of_readings(node: Node, gpus: Sequence[Device], policy: Policy, whole: bool)
         findings.append(_other(policy, "smi.error", "node", f"nvidia-smi says: {error}", remedy))
     if node.without_dump:
         left_out.append(NotChecked("gpu.state", "node", "the file holds no dump of the GPUs"))
+    if cut := node.system.cut_gpus:
+        summary = f"not checked: the dump breaks off before the end of {counted(cut, 'GPU')}"
+        remedy = "Make it again with 'nvidia-smi -q -x > FILE', and attach the file whole."
+        findings.append(_other(policy, "dump.cut", node.source, summary, remedy))
     if earlier := node.system.earlier_dumps:
         reason = f"{counted(earlier, 'dump')} in the file that a later one outdates"
         left_out.append(NotChecked("dump.earlier", "node", reason))

@@ -30,6 +30,7 @@ OTHER_RULES = {
     "gpu.unreadable": (Status.UNKNOWN, Action.CONFIGURE, "a reading that matters was refused"),
     "node.unlisted": (Status.WARN, Action.REBOOT, "a GPU on the PCI bus that the driver lacks"),
     "node.unbound": (Status.FAIL, Action.REBOOT, "a GPU on the PCI bus that has no driver"),
+    "dump.cut": (Status.UNKNOWN, Action.RETRY, "the file breaks off in the middle of a GPU"),
     "node.partial": (Status.WARN, Action.RETRY, "the file leaves out some of the node's GPUs"),
     "xid.log": (Status.SKIP, Action.NONE, "the kernel log is unread; a named file warns"),
     "smi.error": (Status.WARN, Action.RETRY, "an error of nvidia-smi that no rule knows"),

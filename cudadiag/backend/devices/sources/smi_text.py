@@ -35,6 +35,7 @@ _COUNTS = """
 # The labels that have a reading, as they nest. A tag is its label, unless it is given.
 _OF_GPUS = f"""
 Product Name
+Product Brand
 Product Architecture
 Display Active
 Persistence Mode
@@ -217,6 +218,11 @@ def tree_of(dumps: Sequence[str], path: str) -> tuple[Element, int]:
             read_in |= dict.fromkeys(newer, number)
     root.extend(gpus.values())
     return root, len(outdated)
+
+
+def cut_gpus(root: Element) -> int:
+    """How many GPUs open as in a whole dump, unlike one of `-d ECC`, and never reach its end."""
+    return sum(gpu.find("processes") is None for gpu in root.iterfind("gpu[product_brand]"))
 
 
 def _lines(dump: str) -> Iterator[_Line]:

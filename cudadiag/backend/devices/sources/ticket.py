@@ -71,6 +71,7 @@ def _dumped(content: bytes, path: str) -> Node:
     root, outdated = smi_text.tree_of(dumps, path)
     node = smi_dump.node_of(root, path)
     node.system.earlier_dumps = outdated or None
+    node.system.cut_gpus = smi_text.cut_gpus(root) or None
     return node
 
 
