@@ -102,6 +102,14 @@ def test_a_file_that_is_something_else_is_not_replaced(node, folder, sample):
     assert (folder / path).read_bytes() == (ROOT / "examples" / sample).read_bytes()
 
 
+@pytest.mark.parametrize("name", ["train.py", "kernel.CU", "pod.yaml"])
+def test_a_source_file_is_known_by_its_name(folder, name):
+    (path := folder / name).write_text("a week of work\n")
+    assert cli("canary", "list", "--output", path).code == 2
+    assert cli("graph", "show", ROOT / GRAPH, "--dot", path).code == 2
+    assert path.read_text() == "a week of work\n"
+
+
 @pytest.mark.parametrize("name", ["r.json", "r.xml", "r.prom", "r.txt"])
 def test_an_earlier_report_is_replaced_even_if_a_power_cut_zeroed_it(folder, name):
     (folder / name).write_bytes(bytes(5000))
