@@ -109,7 +109,7 @@ def run_checks(
 @reporting
 def list_checks() -> Report:
     """List the checks of 'canary run', and the compute capability that each needs."""
-    from cudadiag.backend.canary.hardware import commands
+    from cudadiag.backend.canary.hardware import listing
 
-    result = commands.list_checks()
-    return Report(result, lambda: views.canary_run.checks(result))
+    result = listing.list_checks()
+    return Report(result, lambda: views.canary_list.checks(result))

@@ -7,10 +7,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from cudadiag.views import canary_list as canary_list
     from cudadiag.views import canary_run as canary_run
     from cudadiag.views import compare as compare
-
-    # Devices
     from cudadiag.views import devices as devices
     from cudadiag.views import dtypes as dtypes
     from cudadiag.views import fleet as fleet

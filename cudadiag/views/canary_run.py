@@ -4,7 +4,7 @@ from collections import Counter
 
 from cudadiag.backend.canary.hardware.catalogue import Check
 from cudadiag.backend.canary.hardware.observed import Observed
-from cudadiag.backend.canary.hardware.results import CanaryRun, CheckList
+from cudadiag.backend.canary.hardware.results import CanaryRun
 from cudadiag.phrases import rate_text
 from cudadiag.report import NEEDS_ATTENTION, RANK, Finding, Status
 from cudadiag.sections import Cell, Section, Span, Table
@@ -12,11 +12,6 @@ from cudadiag.views import timeline
 
 _GPUS_A_TABLE = 8
 _NOT_RUN = Span("-", "dim")
-
-
-def checks(result: CheckList) -> list[Section]:
-    rows = [(check.id, str(check.needs), check.summary) for check in result.checks]
-    return [Table("", ("Check", "Needs", "What it checks"), rows)]
 
 
 def run(result: CanaryRun) -> list[Section]:

@@ -1,4 +1,4 @@
-"""The entry points of `canary run` and `canary list`."""
+"""The entry point of `canary run`."""
 
 import time
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from cudadiag.backend.canary.hardware import catalogue, speed, verdicts
 from cudadiag.backend.canary.hardware.details import MemoryDetail
 from cudadiag.backend.canary.hardware.observed import Observed, Watcher, no_watcher, observe
 from cudadiag.backend.canary.hardware.plan import Plan
-from cudadiag.backend.canary.hardware.results import CanaryRun, CheckList, TestedGpu, status_of
+from cudadiag.backend.canary.hardware.results import CanaryRun, TestedGpu, status_of
 from cudadiag.backend.devices.health.facts import Facts
 from cudadiag.backend.devices.health.links import nvlinks
 from cudadiag.backend.devices.selection import turns
@@ -29,10 +29,6 @@ class NodeOptions(NamedTuple):
     policy: str | None = None
     state: "State | None" = None
     baseline: str | None = None
-
-
-def list_checks() -> CheckList:
-    return CheckList(checks=catalogue.CHECKS, summary=counted(len(catalogue.CHECKS), "check"))
 
 
 def run(

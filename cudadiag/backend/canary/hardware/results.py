@@ -1,9 +1,8 @@
-"""What `canary run` and `canary list` return."""
+"""What `canary run` returns."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from cudadiag.backend.canary.hardware.catalogue import Check
 from cudadiag.backend.canary.hardware.observed import Observed
 from cudadiag.backend.canary.hardware.peers import PeerRate
 from cudadiag.backend.canary.hardware.plan import Plan
@@ -94,21 +93,3 @@ class CanaryRun(Result):
                     noun = "bytes" if check.unit == "GB/s" else "operations"
                     value = round(rate / check.rate(1))
                     yield Metric(f"{noun}_per_second", f"Verified {noun}.", value, labels)
-
-
-@dataclass(frozen=True, kw_only=True)
-class CheckList(Result):
-    checks: Sequence[Check]
-
-    def data(self) -> object:
-        return {
-            "checks": [
-                {
-                    "id": check.id,
-                    "min_compute_capability": str(check.needs),
-                    "summary": check.summary,
-                    "scope": check.scope,
-                }
-                for check in self.checks
-            ]
-        }
