@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from cudadiag.backend.canary.hardware.catalogue import CHECKS, Check
+from cudadiag.backend.canary.hardware import catalogue
 from cudadiag.phrases import counted
 from cudadiag.report import Result
 
 
 @dataclass(frozen=True, kw_only=True)
 class CheckList(Result):
-    checks: Sequence[Check]
+    checks: Sequence[catalogue.Check]
 
     def data(self) -> object:
         return {
@@ -27,4 +27,4 @@ class CheckList(Result):
 
 
 def list_checks() -> CheckList:
-    return CheckList(checks=CHECKS, summary=counted(len(CHECKS), "check"))
+    return CheckList(checks=catalogue.CHECKS, summary=counted(len(catalogue.CHECKS), "check"))
