@@ -161,6 +161,16 @@ def test_results_are_fresh_and_of_every_kind():
         assert all(kind.any() for kind in kinds), (id, [int(kind.sum()) for kind in kinds])
 
 
+def test_neighbouring_fp8_results_are_of_unrelated_sizes():
+    request = RunRequest(first_target(), Plan(select(["compute.e5m2"], ""), seed=1))
+    outcome, failures = Session(GpuRequest()).run("", Task(f"{__name__}:trace_of"), request)
+    assert not failures
+    results = outcome.part(np.ndarray, "compute.e5m2 ordinary")
+    assert np.isfinite(results.view("<f4")).all()
+    left, right = (results >> 23 & 255).astype(int).reshape(-1, 2).T
+    assert (abs(left - right) > 10).mean() > 0.25  # at one scale, about one pair in a thousand
+
+
 def test_a_slow_sm_is_named(monkeypatch):
     step = "finish_products(sums);"
     delay = "if (sm_id() == 3) for (u64 t = clock_ns(); clock_ns() - t < 20000;) {} __syncwarp();"

@@ -86,10 +86,12 @@ struct Float {
       return {special(own.word(0, 0)), special(own.word(1, 0)), special(own.word(2, 0)),
               special(own.word(0, 1))};
     }
-    const i32 a = below(scale.word(0, 0), TOP);
+    // Where any two fit, each has a scale of its own: at one scale, FP8's few results repeat.
+    const Draw& sizes = WIDE_SUM ? own : scale;
+    const i32 a = below(sizes.word(0, 0), TOP);
     const i32 lowest = WIDE_SUM ? 0 : max(0, BIAS - a);
     const i32 highest = WIDE_SUM ? TOP - 1 : min(TOP - 1, TOP - 1 - HEADROOM + BIAS - a);
-    const i32 b = lowest + below(scale.word(1, 0), highest - lowest + 1);
+    const i32 b = lowest + below(sizes.word(1, 0), highest - lowest + 1);
     const i32 skew = i32(below(own.word(2, 0), HEADROOM + 1)) - HEADROOM / 2;
     const i32 size = i32(below(own.word(0, 1), EXPONENT_BITS >= 8 ? 40 : 16)) - 8;
     return {around(a), around(b), around(a + b - BIAS + skew), around(BIAS + size)};
