@@ -116,8 +116,10 @@ def test_a_model_that_we_may_not_load_fully_is_held_to_its_siblings(eight):
 @pytest.mark.parametrize(("hottest_c", "warned"), [(75, []), (82, [5])])
 def test_a_card_much_hotter_than_its_siblings_warns(eight, hottest_c, warned):
     eight.timelines = {n: timeline(temperature_c=hottest_c if n == 5 else 60) for n in range(8)}
-    found = eight.run(*BURN).findings("burn.temperature", "warn")
+    result = eight.run(*BURN)
+    found = result.findings("burn.temperature", "warn")
     assert [eight.uuids.index(each["subject"]) for each in found] == warned
+    assert len(result.findings("burn.temperature", "pass")) == 8 - len(warned)
 
 
 def test_a_few_seconds_of_samples_say_nothing_of_power(node):

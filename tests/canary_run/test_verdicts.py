@@ -158,7 +158,8 @@ def test_only_the_gpus_own_fault_fails_a_broken_run(node, ending, expected):
     result = node.run("--timeout", 3)
     assert verdict(result, "compute.fp64") == expected
     assert result.findings("compute.fp32", "pass")
-    assert "compute.int8" in result.findings("canary.incomplete")[0]["evidence"]["checks"]
+    (incomplete,) = result.findings("canary.incomplete", "unknown")
+    assert "compute.int8" in incomplete["evidence"]["checks"]
 
 
 def test_a_trap_on_a_card_that_we_never_ran_on_may_be_our_bug(node):

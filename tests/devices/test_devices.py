@@ -205,6 +205,20 @@ def test_bindings_or_nvrtc_newer_than_the_driver(machine, monkeypatch):
     assert "cuda-bindings" in finding["summary"] and "11.8" in finding["summary"]
 
 
+def test_a_lost_gpu_and_a_skipped_rule_are_named_as_not_checked(node8):
+    node8.gpus[3].lose()
+    policy = b'[rules]\n"rows.pending" = "skip"\n'
+    gaps = cli("devices", "--check", "--policy=-", "--json", stdin=policy).json["not_checked"]
+    assert sum(each["id"] == "gpu.state" for each in gaps) == 1
+    assert sum(each["id"] == "rows.pending" for each in gaps) == 7
+
+
+def test_a_name_that_a_lost_gpu_may_have_is_not_called_wrong(node8):
+    assert cli("uuid", "show", "GPU-fedcba98").code == 2
+    node8.gpus[3].lose()
+    assert cli("uuid", "show", "GPU-fedcba98").code == 3
+
+
 def test_cuda_that_shows_too_few(node8):
     node8.cuda = node8.gpus[:7]
     assert problems(cli("devices", "--json")) == [("cuda.count", "warn", "configure")]

@@ -101,7 +101,7 @@ def test_a_few_bad_hosts_do_not_drag_it_and_are_named(path):
     assert "locked_clock_mhz" not in model
     (speeds,) = model["speeds"]
     assert bf16(speeds)["median"] == pytest.approx(926, 0.01) and bf16(speeds)["sigma"] < 15
-    named = {each["subject"] for each in summary.findings("fleet.rare")}
+    named = {each["subject"] for each in summary.findings("fleet.rare", "warn")}
     assert named == {"cap[0-1]", "lock", "short", "old"}
     assert "# Left out as rare: 500, on cap[0-1]." in path.read_text()
 

@@ -132,6 +132,22 @@ def test_a_gpu_that_was_counted_or_listed_needs_a_run_of_its_own():
     assert verdicts(summarize([report("n1", age_s=999), new_cards])) == {"n1": "unknown"}
 
 
+def test_a_run_that_could_not_tell_does_not_count_as_a_whole_one():
+    def broken(node):
+        node.ends[1] = ("compute.fp64", driver_error(2))
+
+    reports = [report("n1", change=broken, age_s=999), report("n1", "--only", "compute")]
+    assert reports[0]["status"] == "unknown"
+    (finding,) = summarize(reports).findings("report.partial", "unknown")
+    assert finding["summary"].startswith("no whole run on 1 of its 2 GPUs")
+
+
+def test_an_old_failure_that_nothing_has_cleared_is_unknown():
+    reports = [report("n1", change=remap, age_s=30 * DAY_S), report("n1", "--gpu", "0", **PASSIVE)]
+    found = summarize(reports).findings(status="unknown")
+    assert any("has not been cleared" in each["summary"] for each in found)
+
+
 def test_runs_of_some_checks_add_up_to_a_whole_one():
     first = report("n1", "--only", "compute")
     (finding,) = summarize([first]).findings("report.partial", "unknown")

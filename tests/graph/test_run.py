@@ -11,7 +11,7 @@ from cudadiag.backend.devices.selection import session
 from cudadiag.backend.graph import commands
 from cudadiag.backend.graph.edge_data import DEFAULT, LAUNCH_ORDER, LEGAL
 from cudadiag.backend.graph.formats.reading import read_graph
-from cudadiag.backend.graph.model import Edge
+from cudadiag.backend.graph.model import Edge, Node
 from cudadiag.backend.graph.run import suite
 from cudadiag.backend.graph.run.judge import judge
 from cudadiag.backend.graph.run.plan import plan_run, plan_suite
@@ -115,7 +115,7 @@ def test_no_overlap_is_no_fault(observed):
 def test_one_wrong_word_in_one_launch_fails_its_edge(observed, number):
     observed.launches.recorded[1].seen[number] ^= 4
     report = judged(DECODE, observed)
-    assert report.status == "fail"
+    assert [each.status for each in report.findings] == ["fail"]
     assert [edge["kept"] for edge in report.result.data()["edges"]] == [
         at != number for at in range(6)
     ]
@@ -140,6 +140,19 @@ def test_an_edge_that_is_lost_or_refused_fails(observed):
     ]
     report = judged(DECODE, [REFUSED])
     assert (report.status, report.result.data()["edges"][2]["accepted"]) == ("fail", False)
+
+
+def test_a_run_says_what_it_left_out_of_a_dump():
+    plan = plan_run(Topology(read_graph(str(EXAMPLES / "dump.dot"))), HOPPER)
+    assert ("graph.edge_data", "warn") in [(e.id, e.status) for e in judged(plan, []).findings]
+
+
+def test_a_run_names_its_stand_ins_and_the_edges_that_order_no_memory():
+    graph = DECODE.topology.graph
+    edges = [edge._replace(data=LAUNCH_ORDER) for edge in graph.edges if edge.data != DEFAULT]
+    nodes = [*graph.nodes, Node("free", "mem_free")]
+    plan = plan_run(Topology(dataclasses.replace(graph, nodes=nodes, edges=edges)), HOPPER)
+    assert {e.id for e in judged(plan, []).findings} == {"graph.launch_order", "graph.stand_in"}
 
 
 def test_a_driver_that_lacks_an_edge_of_the_suite_is_not_at_fault():

@@ -22,6 +22,20 @@ def test_the_history_warns_of_a_failure_until_a_whole_run_has_cleared_it(node):
     assert node.history().json["status"] == "pass"
 
 
+def test_a_run_that_could_not_tell_clears_nothing(node):
+    crash(node)
+    node.run()
+    node.ends[1] = ("compute.fp32", driver_error(2))
+    assert node.run().code == 3
+    assert "compute.fp64" in standing(node)
+
+
+def test_a_run_that_only_warns_is_on_record_as_passed(node):
+    node.timelines[1] = timeline(power_w=400)
+    assert node.run(*BURN).json["status"] == "warn"
+    assert "passed" in [each["kind"] for each in node.history("1").data["gpus"][0]["events"]]
+
+
 def test_only_a_burn_in_clears_what_only_a_burn_in_sees(node):
     def cleared():
         events = node.history("1").data["gpus"][0]["events"]

@@ -15,7 +15,9 @@ FORMS = pytest.mark.parametrize("form", ["logits", "tensors"])
 
 
 def named(result):
-    return {f["id"]: f for f in result.findings() if f["id"].startswith("cause.")}
+    found = {f["id"]: f for f in result.findings() if f["id"].startswith("cause.")}
+    assert all(each["status"] in ("warn", "fail") for each in found.values())
+    return found
 
 
 @pytest.mark.parametrize("temperature", [0.9, 1.02, 1.1, 2])

@@ -49,6 +49,8 @@ def test_the_first_layer_to_diverge_is_named_and_drawn(tensors):
     lines = tensors(LAYERS, PORT, json=False).out.splitlines()
     assert ["│█" in line for line in lines if line.startswith("layer.")] == [False] * 4 + [True] * 8
     assert max(map(len, lines)) <= 80
+    metrics = tensors(LAYERS, PORT, "--format", "prometheus", json=False).out.splitlines()
+    assert [float(m.split()[-1]) for m in metrics if "diverging" in m and m[0] != "#"] == [8]
     assert tensors(LAYERS, PORT, "--tensor", "layer.[0-3]").json["status"] == "pass"
 
 

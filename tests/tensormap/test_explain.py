@@ -251,6 +251,7 @@ def test_a_new_cause_is_listed_even_when_the_list_is_full(monkeypatch):
     legal = "".join(DEEPGEMM.replace("4100", str(64 * n)) for n in range(1, 21))
     result = explain(legal + DEEPGEMM)
     assert (result.code, len(result.data["maps"]), result.data["unlisted"]) == (1, 6, 15)
+    assert any("15 more dumps" in each["summary"] for each in result.findings())
 
 
 @pytest.mark.parametrize(
