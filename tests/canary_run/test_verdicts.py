@@ -10,6 +10,7 @@ import pytest
 from cudadiag.backend.canary.hardware.catalogue import CHECKS
 from cudadiag.backend.canary.hardware.check_result import Injected
 from cudadiag.backend.canary.hardware.details import Detail, MemoryDetail
+from cudadiag.errors import CannotTell
 from tests.canary_run import replay
 from tests.canary_run.replay import verdict
 from tests.devices.replay import process
@@ -142,6 +143,10 @@ def test_the_passive_signals_are_part_of_the_run(node):
     assert (result.code, result.data["gpus"][0]["status"]) == (1, "fail")
 
 
+def no_compiler():
+    raise CannotTell("NVRTC is not installed")
+
+
 @pytest.mark.parametrize(
     ("ending", "expected"),
     [
@@ -150,6 +155,7 @@ def test_the_passive_signals_are_part_of_the_run(node):
         (replay.driver_error(700), ("fail", 1)),
         (replay.driver_error(2), ("unknown", 3)),
         (replay.crash, ("unknown", 3)),
+        (no_compiler, ("unknown", 3)),
         (lambda: 1 / 0, ("unknown", 3)),
     ],
 )

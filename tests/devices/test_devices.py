@@ -219,6 +219,13 @@ def test_a_name_that_a_lost_gpu_may_have_is_not_called_wrong(node8):
     assert cli("uuid", "show", "GPU-fedcba98").code == 3
 
 
+@pytest.mark.parametrize(("value", "status"), [("-1", "info"), ("GPU-fedcba98", "warn")])
+def test_hiding_every_gpu_warns_unless_it_is_meant(machine, monkeypatch, value, status):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", value)
+    (finding,) = cli("devices", "--nvml-only", "--json").findings("cuda.visible")
+    assert finding["status"] == status
+
+
 def test_cuda_that_shows_too_few(node8):
     node8.cuda = node8.gpus[:7]
     assert problems(cli("devices", "--json")) == [("cuda.count", "warn", "configure")]

@@ -148,6 +148,17 @@ def test_an_old_failure_that_nothing_has_cleared_is_unknown():
     assert any("has not been cleared" in each["summary"] for each in found)
 
 
+def test_a_warning_beside_a_failure_stays_a_warning():
+    def both(node):
+        remap(node)
+        capped(node)
+
+    stored = report("n1", change=both)
+    warned = {each["id"] for each in stored["findings"] if each["status"] == "warn"}
+    failed = {each["id"] for each in summarize([stored]).findings(status="fail")}
+    assert warned and "rows.pending" in failed and not warned & failed
+
+
 def test_runs_of_some_checks_add_up_to_a_whole_one():
     first = report("n1", "--only", "compute")
     (finding,) = summarize([first]).findings("report.partial", "unknown")

@@ -163,6 +163,8 @@ CERTAIN |= {"coords.inner", "coords.range", "coords.im2col"}
 def test_each_hazard_is_found_alone_and_a_certain_fault_fails(id):
     result = check_map(CLEAN | WARNINGS[id])
     status = "fail" if id in CERTAIN else "info" if id == "box.oversized" else "warn"
+    listed = cli("tensormap", "rules", "--json").data["warnings"]
+    assert next(each["status"] for each in listed if each["id"] == id) in (status, "warn")
     assert result.data["maps"][0]["accepted"]
     assert [
         (f["id"], f["status"]) for f in result.findings() if f["id"] not in ("map", "arch")
