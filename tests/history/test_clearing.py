@@ -4,6 +4,7 @@ import pytest
 
 from tests.canary_run.replay import driver_error
 from tests.canary_run.test_burn_in import BURN, timeline
+from tests.devices.replay import error
 from tests.fleet.reports import stamp, summarize
 from tests.history.test_faults import CRC
 from tests.running import cli
@@ -25,9 +26,27 @@ def test_the_history_warns_of_a_failure_until_a_whole_run_has_cleared_it(node):
 def test_a_run_that_could_not_tell_clears_nothing(node):
     crash(node)
     node.run()
-    node.ends[1] = ("compute.fp32", driver_error(2))
+    fix(node)
+    node.results[1]["compute.fp64"].covered["vote"].remove(40)
     assert node.run().code == 3
-    assert "compute.fp64" in standing(node)
+    assert standing(node) == ["compute.fp64"]
+
+
+@pytest.mark.parametrize("command", ["check", "run"])
+def test_a_reading_that_is_refused_clears_nothing(node, command):
+    check, healthy = getattr(node, command), node.gpu.calls["RemappedRows"]
+    node.gpu.calls["RemappedRows"] = [0, 1, 1, 0]
+    assert check().code == 1
+    node.gpu.calls["RemappedRows"] = error(999)
+    assert (check().code, standing(node)) == (3, ["rows.pending"])
+    node.gpu.calls["RemappedRows"] = healthy
+    assert (check().code, standing(node)) == (0, [])
+
+
+def test_a_run_that_could_not_tell_does_not_count_as_a_test(node):
+    node.results[1]["compute.fp64"].covered["vote"].remove(40)
+    assert node.run().code == 3
+    assert [bool(each["last_tested"]) for each in node.history().data["gpus"]] == [True, False]
 
 
 def test_a_run_that_only_warns_is_on_record_as_passed(node):

@@ -164,8 +164,9 @@ class _CheckedCard:
         standing = old is not None and not old.closed
         if old and standing and lasting and not is_new:
             return faults.escalated(finding, old)
-        # A milder finding under a lighter load says nothing of what the heavier one found.
-        if old and standing and RANK[finding.status] > RANK[old.status] and self._is_lighter(old):
+        # A milder finding softens nothing if its check could not tell, or had a lighter load.
+        proves_less = old and (finding.status is not Status.WARN or self._is_lighter(old))
+        if old and standing and proves_less and RANK[finding.status] > RANK[old.status]:
             return finding
         if old and not self._counts_as_a_return(finding, old):
             self._memory.put(old._replace(fixed_by="", returned_after="", returns=0))
@@ -211,10 +212,12 @@ class _CheckedCard:
         troubles = [each for each in findings if each.status in NEEDS_ATTENTION]
         found = {each.id for each in troubles}
         passed = {each.id for each in findings if each.status is Status.PASS}
+        # Where a check could not tell, a finding that is absent may only have gone unseen.
+        in_doubt = any(each.status in (Status.UNKNOWN, Status.ERROR) for each in troubles)
         for problem in self._memory.standing(self._uuid):
             if problem.lasting or problem.id in found:
                 continue
-            if self._has_looked(problem, passed):
+            if (problem.id in passed or not in_doubt) and self._has_looked(problem, passed):
                 fixed_by = problem.fixed_by or "it had gone"
                 self._memory.put(problem._replace(closed=True, fixed_by=fixed_by))
                 self._event(Kind.CLEARED, problem.id, "no longer found")
