@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings
 
 from cudadiag.backend.devices.selection.targets import choose
+from cudadiag.backend.process.supervisor import reap
 from cudadiag.errors import CannotTell
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
@@ -32,6 +33,12 @@ def has_gpu():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not has_gpu():
         (pytest.fail if item.config.getoption("--require-gpu") else pytest.skip)("no GPU")
+
+
+@pytest.fixture(autouse=True)
+def _no_turn_held():
+    """An earlier `Session` in this process would keep other processes waiting for the GPU."""
+    reap()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -54,7 +54,7 @@ def test_says_what_is_kept_and_why(value, indices, cuda_error, status, why):
     result = explain(value)
     assert result.data["visible"] == [uuid_of(index) for index in indices]
     assert (result.data["cuda_error"], result.json["status"]) == (cuda_error, status)
-    assert why in result.json["summary"]
+    assert why in result.json["summary"] and result.findings("visible", status)
     assert [each["nvml_index"] for each in result.data["entries"] if each["kept"]] == indices
 
 
