@@ -194,7 +194,11 @@ def test_nhc(program, tmp_path):
         "FAIL ",
     )
     program.be_broken()
-    assert ((done := run(*command)).returncode, done.stdout) == (0, "")
+    assert ((again := run(*command)).returncode, again.stdout) == (0, done.stdout)
+    program.replay()
+    assert run(*command).stdout[:5] in ("PASS ", "WARN ")
+    program.be_broken()
+    assert ((done := run(*command)).returncode, done.stdout.strip()) == (0, "")
 
 
 @pytest.mark.parametrize(
