@@ -156,6 +156,15 @@ def test_a_dump_that_breaks_off_does_not_pass_and_keeps_what_it_shows(last):
     assert cut(changed(GPU, "GPU Recovery Action", "Reboot"), GPU).code == 1
 
 
+def test_a_later_dump_that_breaks_off_hides_no_failure_of_a_whole_one():
+    bad = changed(PLAIN, "Remapping Failure Occurred", "Yes")
+    assert ids(read(bad + bad.rpartition("Remapping Failure")[0])) == ["rows.failed", "dump.cut"]
+
+
+def test_a_whole_dump_of_driver_340_is_not_cut():
+    assert ids(read(PLAIN.replace("    Processes ", "    Compute Processes "))) == []
+
+
 def test_excerpts_add_up_and_a_later_dump_outdates_an_earlier():
     rows = "    Remapped Rows\n        Pending : {}\n        Remapping Failure Occurred : No\n"
     assert ids(read(rows.format("No") + "--\n" + rows.format("Yes"))) == ["rows.pending"]

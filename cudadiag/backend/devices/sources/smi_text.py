@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 from xml.etree.ElementTree import Element, SubElement
 
 from cudadiag.backend.devices.model import refuse_too_many
@@ -149,7 +150,7 @@ Fabric
         Route Unhealthy
         Access Timeout Recovery
         Incorrect Configuration
-Processes
+Processes | Compute Processes
     GPU instance ID = process_info/gpu_instance_id
     Compute instance ID = process_info/compute_instance_id
     Process ID = process_info/pid
@@ -195,10 +196,17 @@ class _Line:
     value: str | None
 
 
-def tree_of(dumps: Sequence[str], path: str) -> tuple[Element, int]:
-    """All dumps as one, and how many of them a later one outdates, as with `nvidia-smi -q -l`."""
+class Merged(NamedTuple):
+    root: Element
+    outdated_dumps: int
+    cut_gpus: int
+
+
+def tree_of(dumps: Sequence[str], path: str) -> Merged:
+    """All dumps as one. A later one outdates an earlier, as with `nvidia-smi -q -l`."""
     root, gpus, outdated = Element("nvidia_smi_log"), dict[tuple[str, int], Element](), set()
     read_in: dict[Element, int] = {}
+    is_cut: dict[Element, bool] = {}
     for number, dump in enumerate(dumps):
         header, blocks = _split(dump)
         if blocks:
@@ -212,17 +220,17 @@ def tree_of(dumps: Sequence[str], path: str) -> tuple[Element, int]:
             if len({each.findtext("uuid") for each in (gpu, newer)} - {None}) > 1:
                 cause = "holds the dumps of more than one node"
                 raise InputError(cause, "Give each a file of its own.", subject=path)
+            # A whole dump, unlike one of `-d ECC`, opens with the brand and ends with processes.
+            if newer.find("product_brand") is not None:
+                is_cut[gpu] = newer.find("processes") is None
+                if is_cut[gpu] and gpu.find(newer[-1].tag) is not None:
+                    del newer[-1]  # half a section outdates no whole one
             tags = {each.tag for each in newer}
             outdated |= {read_in[each] for each in gpu if each.tag in tags}
             gpu[:] = [*(each for each in gpu if each.tag not in tags), *newer]
             read_in |= dict.fromkeys(newer, number)
     root.extend(gpus.values())
-    return root, len(outdated)
-
-
-def cut_gpus(root: Element) -> int:
-    """How many GPUs open as in a whole dump, unlike one of `-d ECC`, and never reach its end."""
-    return sum(gpu.find("processes") is None for gpu in root.iterfind("gpu[product_brand]"))
+    return Merged(root, len(outdated), sum(is_cut.values()))
 
 
 def _lines(dump: str) -> Iterator[_Line]:

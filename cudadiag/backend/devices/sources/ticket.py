@@ -68,10 +68,10 @@ def _dumped(content: bytes, path: str) -> Node:
     if sum(end - start for start, end in spans) > _DUMP_LIMIT_BYTES:
         raise too_large(path, _DUMP_LIMIT_BYTES)
     dumps = [content[start:end].decode(errors="replace") for start, end in spans]
-    root, outdated = smi_text.tree_of(dumps, path)
-    node = smi_dump.node_of(root, path)
-    node.system.earlier_dumps = outdated or None
-    node.system.cut_gpus = smi_text.cut_gpus(root) or None
+    merged = smi_text.tree_of(dumps, path)
+    node = smi_dump.node_of(merged.root, path)
+    node.system.earlier_dumps = merged.outdated_dumps or None
+    node.system.cut_gpus = merged.cut_gpus or None
     return node
 
 
