@@ -33,7 +33,6 @@ _PLAIN_KINDS = {
 # These have no fixed opening, and no output of ours goes by their names.
 _SOURCE_SUFFIXES = (
     ".py", ".sh", ".sbatch", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".yaml", ".yml",
-    ".csv",
 )  # fmt: skip
 _RENAME = "Give the output another name."
 
@@ -111,7 +110,7 @@ def _refuse_other_kind(path: str, head: bytes, own: bytes, is_text: bool) -> Non
     if is_text:
         head = head.rstrip(b"\0")
     kinds = (kind for kind, pattern in _PLAIN_KINDS.items() if re.match(pattern, head))
-    by_name = "source code or data" if path.lower().endswith(_SOURCE_SUFFIXES) else None
+    by_name = "source code or settings" if path.lower().endswith(_SOURCE_SUFFIXES) else None
     if kind := next(kinds, by_name if is_text else "text"):
         remedy = "Give the output another name, or remove that file."
         raise InputError(f"holds {kind}, and would be overwritten", remedy, subject=path)
