@@ -38,7 +38,7 @@ class Inventory(Result):
     lists_processes = True
 
     def data(self) -> object:
-        return snapshot.data_of(self.node, self.gpus)
+        return {**snapshot.data_of(self.node, self.gpus), "whole_node": not self.selected}
 
     def metrics(self) -> Iterator[Metric]:
         yield Metric("gpus", "GPUs that answer.", sum(not gpu.silent for gpu in self.gpus))

@@ -97,9 +97,11 @@ def _outcome(run: Run) -> Hashable:
         run.status,
         run.effort,
         run.left_out,
+        run.whole,
         _read_no_log(run),
         tuple(card.place for card in run.cards),
         tuple((place(subject), ids) for subject, ids in run.passed.items()),
+        tuple((place(subject), ids) for subject, ids in run.gaps.items()),
         tuple((place(each.subject), each.id, each.status) for each in run.problems),
     )
 
@@ -123,21 +125,28 @@ def _clears(later: Run, run: Run, problem: Problem, cards: Sequence[Card]) -> bo
         return False
     if problem.id.startswith("baseline.") and not _had_baseline(later):
         return False
+    of_a_card = problem.subject in run.card_at
+    # An address that is no card's is that of a GPU which the driver does not list.
+    if run.whole and not later.whole and ":" in problem.subject and not of_a_card:
+        return False
     successors = [found.uuid for card in cards if (found := later.successor(card))]
     if len(successors) < len(cards):
         return False
-    of_a_card = problem.subject in run.card_at
     subject = successors[0] if of_a_card else problem.subject
-    lighter = later.effort < run.effort or not later.left_out <= run.left_out
-    if lighter and subject == problem.subject and needs_its_load(run, problem):
+    own, loaded = later.problems_of.get(subject, ()), needs_its_load(run, problem)
+    in_doubt = any(each.status is Status.UNKNOWN for each in own)
+    lighter = later.effort < run.effort or not later.left_out <= run.left_out or in_doubt
+    if lighter and subject == problem.subject and loaded:
         return False
     if problem.id in CHECK_IDS or problem.id in retest.MUST_PASS_AGAIN:
         # A check may blame the host for what it found on every card.
         subjects = [subject] if problem.id not in CHECK_IDS else successors or [subject]
         return all(problem.id in later.passed.get(each, ()) for each in subjects)
+    said = {*later.gaps.get(subject, ()), *(each.id for each in own)}
+    if subject == problem.subject and retest.goes_unseen(problem.id, loaded, said):
+        return False
     if of_a_card:
-        own = worst(each.status for each in later.problems_of.get(subject, ()))
-        return subject in later.passed and own in FIT
+        return subject in later.passed and worst(each.status for each in own) in FIT
     # A GPU that was lost is in no list of cards, and is back only if there are more of them.
     is_lost = problem.id.startswith("gpu.")
     return later.status in FIT and (not is_lost or len(later.cards) > len(run.cards))

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from cudadiag.backend.canary.fleet.aliases import Aliases
@@ -102,18 +102,16 @@ class _Judge:
     ) -> None:
         self._now, self._max_age_s, self._aliases = time.time(), max_age_s, aliases
         self._acknowledgements = Acknowledgements([*runs, *earlier])
-        self._failures: dict[str, dict[str, tuple[Run, Problem]]] = defaultdict(dict)
+        self._failures: dict[str, dict[Hashable, tuple[Run, Problem]]] = defaultdict(dict)
         old = set(earlier)
         for run in sorted([*earlier, *runs], key=lambda run: run.time):
             for problem in run.problems:
                 card = run.card_at.get(problem.subject)
                 counts = problem.lasting or (problem.status is Status.FAIL and run not in old)
                 if card and counts and not self._acknowledgements.answer_for(run, problem):
-                    known = self._failures[card.gpu_uuid or card.uuid]
-                    if problem.lasting or not (
-                        problem.id in known and known[problem.id][1].lasting
-                    ):
-                        known[problem.id] = run, problem
+                    # The newest of a kind stands for the others, since it is the last to clear.
+                    kind = problem.id, problem.lasting or run.effort
+                    self._failures[card.gpu_uuid or card.uuid][kind] = run, problem
 
     def _is_fresh(self, run: Run) -> bool:
         age_s = self._now - run.time
@@ -158,7 +156,8 @@ class _Judge:
         last_runs = {card.uuid: run for run in current[::-1] for card in run.cards}
         for card in cards:
             last = last_runs[card.uuid]
-            for run, problem in self._failures.get(card.gpu_uuid or card.uuid, {}).values():
+            failures = self._failures.get(card.gpu_uuid or card.uuid, {}).values()
+            for run, problem in sorted(failures, key=lambda each: not each[1].lasting):
                 origin = self._aliases[run.host]
                 if origin != name:
                     if last.time < run.time:  # it failed after it had left this host

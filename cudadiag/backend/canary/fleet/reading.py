@@ -114,7 +114,8 @@ def _read(document: Document) -> Run | ParseError | None:
 def _run(report: StoredReport, position: Position) -> Run:
     injected: Sequence[str] = report.data.get("injected", list_of(text), ())
     rehearsal = bool(injected)
-    problems, passed = _problems(report, rehearsal), _passed(report.findings)
+    problems, passing = _problems(report, rehearsal), Status.PASS
+    passed = _ids_by_subject([each for each in report.findings if each.status is passing])
     host, stated_time = report.host, report.time
     if report.command == ACTIVE:
         cards = _tested_cards(report, [*passed, *(each.subject for each in problems)])
@@ -138,12 +139,14 @@ def _run(report: StoredReport, position: Position) -> Run:
         cards=cards,
         problems=problems,
         passed=passed,
+        gaps=_ids_by_subject(report.not_checked),
         left_out=_left_out(report),
         not_checked=_not_checked(report),
         acknowledgements=list(_acknowledgements(report.findings)),
         gpus_present=count.get("present", integer, report.data.get("gpus_present", integer, 0)),
         gpus_expected=count.get("expected", integer, 0),
         gpus_in_node=_gpus_in_node(report.data),
+        whole=report.data.get("whole_node", flag, True),
         effort=Effort.of(
             report.data.get("duration_s", quantity, 0.0), report.data.values.get("level") == "full"
         ),
@@ -201,12 +204,11 @@ def _is_injected(finding: StoredFinding) -> bool:
     return False
 
 
-def _passed(findings: Iterable[StoredFinding]) -> dict[str, tuple[str, ...]]:
-    passed, status = defaultdict(list), Status.PASS
-    for finding in findings:
-        if finding.status is status:
-            passed[finding.subject].append(sys.intern(finding.id))
-    return {subject: tuple(ids) for subject, ids in passed.items()}
+def _ids_by_subject(entries: Iterable[StoredFinding | NotChecked]) -> dict[str, tuple[str, ...]]:
+    ids = defaultdict(list)
+    for entry in entries:
+        ids[entry.subject].append(sys.intern(entry.id))
+    return {subject: tuple(each) for subject, each in ids.items()}
 
 
 def _rates(findings: Iterable[StoredFinding]) -> dict[str, dict[str, float]]:

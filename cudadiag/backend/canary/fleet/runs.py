@@ -110,9 +110,9 @@ class Run:
     """One report of one host.
 
     Unless it is `dated`, `time` is only the latest at which it can have run. `passed` has the ids
-    that passed, by subject, and `left_out` the checks that --only did not choose. The counts of
-    GPUs are 0 if the run has none. `gpus_in_node` is given only if no container or scheduler can
-    have hidden any.
+    that passed and `gaps` those not checked, by subject. `left_out` has the checks that --only did
+    not choose. The counts of GPUs are 0 if the run has none. `gpus_in_node` is given only if no
+    container or scheduler can have hidden any. Only a `whole` run judges unlisted GPUs.
     """
 
     position: Position
@@ -126,12 +126,14 @@ class Run:
     cards: Sequence[Card]
     problems: Sequence[Problem]
     passed: Mapping[str, tuple[str, ...]]
+    gaps: Mapping[str, tuple[str, ...]]
     left_out: frozenset[str]
     not_checked: Sequence[NotChecked]
     acknowledgements: Sequence[Acknowledgement]
     gpus_present: int
     gpus_expected: int
     gpus_in_node: int
+    whole: bool
     effort: Effort
 
     @cached_property

@@ -67,6 +67,7 @@ def run(
         gpus=[_tested(observed, findings, choice) for observed in everyone],
         gpus_present=len(choice.node.gpus),
         confined=choice.node.confined,
+        whole_node=choice.whole,
         peers=peers,
     )
     if node.state:

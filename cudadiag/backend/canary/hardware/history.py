@@ -18,6 +18,7 @@ def remembered(run: CanaryRun, choice: Choice, state: State, started: float) -> 
 
     plan, whole = run.plan, not (run.plan.left_out or run.plan.inject)
     in_doubt = {each.subject for each in run.findings if each.status is Status.UNKNOWN}
+    tested = {g.uuid for g in run.gpus if whole and g.observed.load and g.uuid not in in_doubt}
     loads = {gpu.gpu_uuid: gpu.observed.load for gpu in run.gpus}
     visit = Visit(
         node=choice.node,
@@ -29,7 +30,9 @@ def remembered(run: CanaryRun, choice: Choice, state: State, started: float) -> 
         as_json=lambda findings: state.as_json(having(findings)),
         after={uuid: load.after for uuid, load in loads.items() if load and load.after},
         tested={
-            g.gpu_uuid for g in run.gpus if whole and g.observed.load and g.uuid not in in_doubt
+            gpu.uuid
+            for gpu in choice.gpus
+            if gpu.uuid and all(part.uuid in tested for part in gpu.slices or [gpu])
         },
         level=plan.kind,
         seed=plan.seed,

@@ -46,13 +46,15 @@ def status_of(target: Target, findings: Sequence[Finding]) -> Status:
 class CanaryRun(Result):
     """`gpus_present` counts the node's GPUs, though a run that is `confined` may not see them all.
 
-    `history` has the gauges of --state.
+    Only a run of the `whole_node` judges GPUs that the driver does not list. `history` has the
+    gauges of --state.
     """
 
     plan: Plan
     gpus: Sequence[TestedGpu]
     gpus_present: int
     confined: bool
+    whole_node: bool
     peers: Sequence[PeerRate] = ()
     history: Sequence[Metric] = ()
 
@@ -69,6 +71,7 @@ class CanaryRun(Result):
             "shared": self.plan.shared,
             "gpus_present": self.gpus_present,
             "confined": self.confined,
+            "whole_node": self.whole_node,
             "gpus": self.gpus,
             "peers": self.peers,
         }

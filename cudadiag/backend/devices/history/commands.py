@@ -85,10 +85,16 @@ def _close(memory: Memory, uuid: str, node: Node, note: str) -> Acknowledged:
             see(memory, node, gpu, uuid, now)
             for logged in xids.of_card(node.kernel_log, uuid, gpu.pci_bus_id):
                 xids.note(memory, uuid, logged, now)
-    # A state that any check can read stands until one no longer finds it.
+    # A state that any check can read stands for as long as the checks find it.
+    last_check = memory.cards[uuid].read_time if uuid in memory.cards else 0.0
     failures = [each for each in memory.standing(uuid) if each.status is Status.FAIL]
     closed = [
-        each for each in failures if each.effort or needs_load(each.id) or is_of_the_log(each.id)
+        each
+        for each in failures
+        if each.effort
+        or needs_load(each.id)
+        or is_of_the_log(each.id)
+        or each.last_time < last_check
     ]
     for problem in closed:
         memory.put(problem._replace(closed=True, fixed_by="an acknowledgement"))

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from cudadiag.backend.devices.health.engine import Evaluation
+from cudadiag.backend.devices.health.facts import REFUSALS
 from cudadiag.backend.devices.health.policy import OTHER_RULES, Policy
 from cudadiag.backend.devices.history.records import Card
 from cudadiag.backend.devices.model import Device, Node
@@ -54,6 +55,11 @@ def _counts(card: Card, now: Readings) -> dict[str, tuple[int, int]]:
         for counter in (*COUNTERS, *LIFETIME_COUNTERS)
         if counter.name in then and (value := now.get(counter)) is not None
     }
+
+
+def refused(now: Readings) -> list[str]:
+    """The names of the counters that the card has, and did not give."""
+    return [c.name for c in COUNTERS if now.get(c) is None and now.why_missing(c) in REFUSALS]
 
 
 def were_reset(card: Card, now: Readings) -> bool:

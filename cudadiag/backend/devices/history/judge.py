@@ -10,7 +10,7 @@ from cudadiag.backend.devices.history import counters, faults, xids
 from cudadiag.backend.devices.history.records import Card, Event, Kind, Memory, Problem
 from cudadiag.backend.devices.history.visit import Remembered, Visit, identify
 from cudadiag.backend.devices.model import Device, Node
-from cudadiag.phrases import anonymous, time_text
+from cudadiag.phrases import anonymous, listed, time_text
 from cudadiag.report import NEEDS_ATTENTION, RANK, Action, Finding, Metric, NotChecked, Status
 
 _ACKNOWLEDGEMENTS_CARRIED = 3
@@ -25,21 +25,21 @@ _RETURN_WINDOW_S = 30 * 86_400
 def judge(memory: Memory, visit: Visit, now: float) -> Remembered:
     """Changes `memory` by what the check found, and the findings by what `memory` holds."""
     cards = dict(identify(visit.node, list(memory.cards.values())))
-    findings, compared, uncleared = list(visit.findings), set(), []
+    findings, compared, gaps = list(visit.findings), set(), []
     failed = {each.subject for each in findings if each.status is Status.FAIL}
     for gpu, uuid in cards.items():
         if gpu in visit.gpus or (gpu not in visit.node.gpus and gpu.pci_bus_id in failed):
             checked = _CheckedCard(memory, visit, gpu, uuid, now)
             findings = checked.judge(findings)
             compared |= {uuid} if checked.has_compared else set()
-            uncleared += checked.uncleared
+            gaps += checked.not_checked
         elif uuid not in memory.cards:
             see(memory, visit.node, gpu, uuid, now)
     if any(each.report == now for each in memory.events):
         memory.reports[now] = visit.as_json(findings)
     metrics = [each for uuid in cards.values() for each in _metrics(memory, uuid)]
     not_checked = [e for e in visit.not_checked if e.id != COUNTERS or e.subject not in compared]
-    return Remembered(findings, [*not_checked, *uncleared], metrics)
+    return Remembered(findings, [*not_checked, *gaps], metrics)
 
 
 def _blames_the_host(finding: Finding) -> bool:
@@ -81,7 +81,7 @@ class _CheckedCard:
         self._memory, self._visit, self._gpu, self._uuid, self._now = memory, visit, gpu, uuid, now
         self._subjects = {uuid, gpu.label, gpu.pci_bus_id, *(each.uuid for each in gpu.slices)}
         self.has_compared = False
-        self.uncleared: list[NotChecked] = []
+        self.not_checked: list[NotChecked] = []
 
     def judge(self, findings: Sequence[Finding]) -> list[Finding]:
         """All of the check's findings, with those of this card changed and added to."""
@@ -119,6 +119,9 @@ class _CheckedCard:
                 window_s = max(visit.started - old.read_time, 1.0)
                 risen += counters.judge(gpu, rise, window_s, visit.node, visit.policy)
                 self.has_compared = True
+                if refused := counters.refused(gpu):
+                    reason = f"{listed(refused, 3)} could not be read"
+                    self.not_checked.append(NotChecked(COUNTERS, self._uuid, reason))
             latest = Device(gpu, *filter(None, [visit.after.get(self._uuid)]))
             boot_id = visit.node.system.boot_id or ""
             card = card._replace(
@@ -211,18 +214,19 @@ class _CheckedCard:
         """Closes the problems that this check looked for and did not find, but no lasting one."""
         troubles = [each for each in findings if each.status in NEEDS_ATTENTION]
         found = {each.id for each in troubles}
-        passed = {each.id for each in findings if each.status is Status.PASS}
-        # Where a check could not tell, a finding that is absent may only have gone unseen.
-        in_doubt = any(each.status in (Status.UNKNOWN, Status.ERROR) for each in troubles)
+        passed = self._passed(findings)
+        gaps = {each.id for each in self._visit.not_checked if each.subject in self._subjects}
+        gaps -= {COUNTERS} if self.has_compared else set()
+        said = found | gaps | {each.id for each in self.not_checked}
         for problem in self._memory.standing(self._uuid):
             if problem.lasting or problem.id in found:
                 continue
-            if (problem.id in passed or not in_doubt) and self._has_looked(problem, passed):
+            if self._has_looked(problem, passed, said):
                 fixed_by = problem.fixed_by or "it had gone"
                 self._memory.put(problem._replace(closed=True, fixed_by=fixed_by))
                 self._event(Kind.CLEARED, problem.id, "no longer found")
             elif problem.status is Status.FAIL:
-                self.uncleared.append(faults.not_looked_for(problem, self._now))
+                self.not_checked.append(faults.not_looked_for(problem, self._now))
         if self._is_tested and all(each.status is Status.WARN for each in troubles):
             self._event(Kind.PASSED, self._visit.level, f"no fault found, seed {self._visit.seed}")
 
@@ -230,25 +234,34 @@ class _CheckedCard:
     def _is_tested(self) -> bool:
         return self._uuid in self._visit.tested
 
+    def _passed(self, findings: Sequence[Finding]) -> set[str]:
+        """The ids that passed on the whole card, or on every one of its slices."""
+
+        def on(subject: str | None) -> set[str]:
+            return {e.id for e in findings if e.subject == subject and e.status is Status.PASS}
+
+        slices = [on(each.uuid) for each in self._gpu.slices]
+        return on(self._uuid) | (set.intersection(*slices) if slices else set())
+
     def _is_lighter(self, problem: Problem) -> bool:
         """Whether this check loads the card less than the run that found the problem."""
-        own = self._visit.effort
+        own = self._visit.effort if self._is_tested else None  # a few checks may be a light load
         return problem.effort is not None and (own is None or own < problem.effort)
 
-    def _has_looked(self, problem: Problem, passed: Collection[str]) -> bool:
+    def _has_looked(self, problem: Problem, passed: Collection[str], said: Collection[str]) -> bool:
         """Whether this check would have found the problem if it were still there."""
         id, log = problem.id, self._visit.node.kernel_log
         if self._gpu.silent or self._is_lighter(problem):
             return False
+        if id in passed or id in retest.MUST_PASS_AGAIN:
+            return id in passed
+        if retest.goes_unseen(id, problem.effort is not None, said):
+            return False
         if retest.is_of_the_log(id):
             return bool(log and not log.unread)
-        if problem.effort is not None and not self._is_tested:  # a few checks may be a light load
-            return False
-        if id in retest.MUST_PASS_AGAIN:
-            return id in passed
         if id.startswith("baseline."):
             return self._visit.policy.baseline is not None
-        return not retest.needs_load(id) or id in passed or self._is_tested
+        return not retest.needs_load(id) or self._is_tested
 
     def _open_faults(self, findings: Iterable[Finding]) -> Iterator[Finding]:
         repeated = {each.id for each in findings if _is_lasting(each)}

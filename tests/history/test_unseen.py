@@ -1,0 +1,222 @@
+"""A failure stands, in the history and in a summary, through a check that did not look at it."""
+
+import time
+
+import pynvml
+import pytest
+
+from tests.canary_run.replay import driver_error
+from tests.devices.replay import error
+from tests.fleet.reports import report, stamp, summarize, verdicts
+from tests.history.test_clearing import CRC, crash, fix, nvlink_errors, standing, throttle
+
+FATAL = pynvml.NVML_FI_DEV_PCIE_COUNT_FATAL_ERROR
+SRAM = {"volatileUncParity": 0, "volatileUncSecDed": 0, "bThresholdExceeded": 1}
+
+
+def policy(node, text):
+    (path := node.state.parent / "policy.toml").write_text(f"[rules]\n{text}\n")
+    return "--policy", path
+
+
+def sram_not_root(node):
+    node.gpu.calls["SramEccErrorStatus"] = SRAM
+    first = node.check()
+    node.gpu.calls["SramEccErrorStatus"] = error(4)
+    return "ecc.sram_threshold", first, node.check()
+
+
+def rows_mig_on(node):
+    node.gpu.calls["RemappedRows"] = [0, 1, 0, 1]
+    first = node.check()
+    node.gpu.split(2)
+    return "rows.failed", first, node.check()
+
+
+def rows_skipped(node):
+    node.gpu.calls["RemappedRows"] = [0, 1, 0, 1]
+    return "rows.failed", node.check(), node.check(*policy(node, '"rows.failed" = "skip"'))
+
+
+def rows_refused_and_unreadable_only_warns(node):
+    site = policy(node, '"gpu.unreadable" = "warn"')
+    node.gpu.calls["RemappedRows"] = [0, 1, 0, 1]
+    first = node.check(*site)
+    node.gpu.calls["RemappedRows"] = error(999)
+    return "rows.failed", first, node.check(*site)
+
+
+def counter_refused(node):
+    node.gpu.fields[FATAL] = 0
+    node.check()
+    node.gpu.fields[FATAL] = 5
+    first = node.check()
+    node.gpu.fields[FATAL] = error(999)
+    return "pcie.fatal_errors", first, node.check()
+
+
+def baseline_without_the_key(node):
+    def check(key):
+        (path := node.state.parent / "b.toml").write_text(
+            f'format = 1\n[[model]]\nname = "H100 80GB HBM3"\n{key}\n'
+        )
+        return node.check("1", "--baseline", path)
+
+    return "baseline.nvlinks", check("nvlinks = 18"), check("gpus = 2")
+
+
+def peer_crash_then_one_gpu(node):
+    node.ends[1] = ("transfer.peer", driver_error(214))
+    return "transfer.peer", node.run(), node.run("--gpu", "1")
+
+
+def crc_storm_then_one_gpu(node):
+    nvlink_errors(node)
+    first = node.run()
+    fix(node)  # with no partner, nothing is sent over NVLink
+    return "nvlink.crc_storm", first, node.run("--gpu", "1")
+
+
+def slice_crash_then_other_slice(node):
+    a, b = node.gpu.split(2)
+    crash(node)
+    first = node.run("--gpu", a.uuid)
+    fix(node)
+    return "compute.fp64", first, node.run("--gpu", b.uuid)
+
+
+def slice_crash_then_that_slice_busy(node):
+    a, _ = node.gpu.split(2)
+    crash(node)
+    first = node.run("--gpu", a.uuid)
+    fix(node)
+    a.use(9000)
+    later = node.run()
+    assert [each["subject"] for each in later.findings("busy")] == [a.uuid]
+    return "compute.fp64", first, later
+
+
+def whole_crash_then_one_slice(node):
+    crash(node)
+    first = node.run()
+    fix(node)
+    a, _ = node.gpu.split(2)
+    return "compute.fp64", first, node.run("--gpu", a.uuid)
+
+
+def only_softens(node):
+    throttle(node)
+    first = node.run()
+    node.loads[1].update(clock_events={0x20: 33})
+    return "speed.clocks", first, node.run("--only", "memory.shared")
+
+
+def slow_then_that_check_out_of_memory(node):
+    node.slow_down(1, "compute.bf16", 0.1)
+    first = node.run()
+    node.ends[1] = ("compute.bf16", driver_error(2))
+    return "speed.floor", first, node.run()
+
+
+def burn_in_then_burn_in_in_doubt(node):
+    throttle(node)
+    first = node.run("--duration", 20)
+    fix(node)
+    node.results[1]["compute.fp64"].covered["vote"].remove(40)
+    return "speed.clocks", first, node.run("--duration", 20)
+
+
+def fabric_just_booted(node):
+    node.machine.write("proc/uptime", "99999 1\n")
+    node.gpu.calls["GpuFabricInfo"] = node.gpu.calls["GpuFabricInfoV"] = {"state": 1, "status": 0}
+    first = node.check()
+    node.reboot()
+    node.machine.write("proc/uptime", "30 1\n")
+    return "fabric.not_started", first, node.check()
+
+
+CASES = [
+    sram_not_root,
+    rows_mig_on,
+    rows_skipped,
+    rows_refused_and_unreadable_only_warns,
+    counter_refused,
+    baseline_without_the_key,
+    peer_crash_then_one_gpu,
+    crc_storm_then_one_gpu,
+    slice_crash_then_other_slice,
+    slice_crash_then_that_slice_busy,
+    whole_crash_then_one_slice,
+    only_softens,
+    slow_then_that_check_out_of_memory,
+    burn_in_then_burn_in_in_doubt,
+    fabric_just_booted,
+]
+
+
+def aged(result, age_s=900):
+    old = result.json | {"time": stamp(age_s)}
+    if "system" in old["data"]:
+        old["data"]["system"]["local_time"] = stamp(age_s)
+    return old
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_check_that_did_not_look_clears_nothing(node, case):
+    id, first, later = case(node)
+    assert first.findings(id, "fail")
+    assert id in standing(node)
+    assert summarize([aged(first), later.json]).findings(id, "fail")
+
+
+def test_a_failure_that_no_check_can_see_any_more_can_be_acknowledged(node):
+    rows_mig_on(node)
+    assert [each["id"] for each in node.acknowledge(node.uuid).data["closed"]] == ["rows.failed"]
+    assert standing(node) == []
+
+
+def test_a_run_on_every_slice_clears_the_failure_of_one(node):
+    slice_crash_then_other_slice(node)
+    node.run()
+    assert standing(node) == []
+
+
+def test_an_unrelated_refusal_does_not_keep_a_failure_for_ever(node):
+    node.gpu.calls["RemappedRows"] = error(4)
+    node.gpu.change({"Temperature(0)": 95, "TemperatureV(0)": 95})
+    assert node.check().code == 1
+    node.gpu.change({"Temperature(0)": 40, "TemperatureV(0)": 40})
+    later = node.check()
+    assert [e for e in later.findings("temperature", "pass") if e["subject"] == node.uuid]
+    assert standing(node) == []
+
+
+def test_a_single_reading_clears_no_rising_counter_in_a_summary(node, monkeypatch):
+    monkeypatch.delenv("CUDADIAG_STATE")
+    node.gpu.fields[CRC] = lambda: int(time.monotonic() * 1e6)
+    summary = summarize([aged(node.check("--watch", "0.3")), node.check().json])
+    assert summary.findings("nvlink.crc_storm", "fail")
+
+
+@pytest.mark.parametrize("fault", ["unbound", "xid"])
+@pytest.mark.parametrize("gpus", [("--gpu", "0", "--gpu", "1"), "variable"])
+def test_a_jobs_run_clears_no_failure_of_the_node(node, monkeypatch, fault, gpus):
+    if fault == "unbound":
+        node.machine.plug("0000:70:06.0", module=None)
+    else:
+        node.machine.log("NVRM: Xid (PCI:0000:70:06): 79, GPU has fallen off the bus.")
+    first = node.run()
+    assert first.code == 1
+    if gpus == "variable":
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", ",".join(node.uuids))
+    later = node.run(*(() if gpus == "variable" else gpus))
+    summary = summarize([aged(first), later.json])
+    assert summary.code == 1
+
+
+def test_a_moved_card_keeps_its_burn_ins_failure():
+    burn = report("a", "--duration", "20", change=throttle, age_s=900)
+    quick = report("a", change=throttle, age_s=800)
+    there = report("b", cards="a", age_s=60)
+    assert verdicts(summarize([burn, there]))["b"] == "fail"
+    assert verdicts(summarize([burn, quick, there]))["b"] == "fail"
