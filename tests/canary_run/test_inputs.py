@@ -75,6 +75,16 @@ def test_known_answers_drive_every_bit_of_both_operands_and_of_the_sum(name, see
     assert toggling(answers) | (1 << idle_bits) - 1 == (1 << 8 * answers.itemsize) - 1
 
 
+@pytest.mark.parametrize("name", ["tf32", "fp16", "bf16", "e4m3", "e5m2"])
+def test_a_bit_that_sticks_in_one_accumulator_shows_under_any_seed(name):
+    lane, number = np.arange(32), np.arange(64)[:, None]  # as `accumulator_place` in tensor.cuh
+    rows, columns = lane // 4 + number // 2 % 2 * 8, number // 4 * 8 + lane % 4 * 2 + number % 2
+    idle = (1 << 24 - FORMATS[name].exact_bits) - 1
+    for seed in range(20):
+        answers = UNITS[name].exact_cases(Random(seed))[1][:, rows, columns]
+        assert {toggling(each) | idle for each in answers.swapaxes(0, 1)} == {2**32 - 1}
+
+
 def test_integer_answers_match_plain_python():
     random = Random(1)
     words, answers = UNITS["int32"].exact_cases(random)

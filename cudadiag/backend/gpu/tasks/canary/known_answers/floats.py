@@ -95,6 +95,10 @@ class Floats(NamedTuple):
         skews = split.skew * (terms < len(terms) // 2)
         a = self._compose(random, rows[:A_ROWS] + (shifts + skews), split.a_bits - 1)
         b = self._compose(random, rows[A_ROWS:] + (spread - shifts), split.b_bits - 1)
+        if split.skew:
+            # With odd factors of at least 1.5, every sum carries and so reaches its last bit.
+            first = 1 << 8 * self.storage_bytes - 2 - self.exponent_bits
+            a, b = a | first | first >> split.a_bits - 2, b | first | first >> split.b_bits - 2
         gap = len(terms) // split.terms
         offsets = np.arange(B_ROWS)[:, None] + random.randrange(gap)
         return np.concatenate([a, b * (terms % gap == offsets % gap)])
