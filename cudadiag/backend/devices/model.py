@@ -11,6 +11,7 @@ from cudadiag.backend.process.outcome import Failure
 from cudadiag.errors import InputError
 from cudadiag.report import Basis
 
+DUMP_AGAIN = "Make it again with 'nvidia-smi -q -x > FILE', and attach the file whole."
 _MOST_DEVICES = 256
 _BOOTING_S = 600
 # A file that hides or omits a name says nothing against the GPU.

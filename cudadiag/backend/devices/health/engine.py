@@ -19,7 +19,7 @@ from cudadiag.backend.devices.health.rules import (
     Rule,
 )
 from cudadiag.backend.devices.load import PcieLink
-from cudadiag.backend.devices.model import Device, Node
+from cudadiag.backend.devices.model import DUMP_AGAIN, Device, Node
 from cudadiag.backend.devices.record import Reason
 from cudadiag.phrases import counted
 from cudadiag.report import NEEDS_ATTENTION, Action, Finding, NotChecked, Status
@@ -53,8 +53,7 @@ def of_readings(node: Node, gpus: Sequence[Device], policy: Policy, whole: bool)
         left_out.append(NotChecked("gpu.state", "node", "the file holds no dump of the GPUs"))
     if cut := node.system.cut_gpus:
         summary = f"not checked: the dump breaks off before the end of {counted(cut, 'GPU')}"
-        remedy = "Make it again with 'nvidia-smi -q -x > FILE', and attach the file whole."
-        findings.append(_other(policy, "dump.cut", node.source, summary, remedy))
+        findings.append(_other(policy, "dump.cut", node.source, summary, DUMP_AGAIN))
     if earlier := node.system.earlier_dumps:
         reason = f"{counted(earlier, 'dump')} in the file that a later one outdates"
         left_out.append(NotChecked("dump.earlier", "node", reason))

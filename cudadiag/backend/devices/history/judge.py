@@ -25,21 +25,18 @@ _RETURN_WINDOW_S = 30 * 86_400
 def judge(memory: Memory, visit: Visit, now: float) -> Remembered:
     """Changes `memory` by what the check found, and the findings by what `memory` holds."""
     cards = dict(identify(visit.node, list(memory.cards.values())))
-    findings, compared, gaps = list(visit.findings), set(), []
+    findings, not_checked = list(visit.findings), list(visit.not_checked)
     failed = {each.subject for each in findings if each.status is Status.FAIL}
     for gpu, uuid in cards.items():
         if gpu in visit.gpus or (gpu not in visit.node.gpus and gpu.pci_bus_id in failed):
-            checked = _CheckedCard(memory, visit, gpu, uuid, now)
-            findings = checked.judge(findings)
-            compared |= {uuid} if checked.has_compared else set()
-            gaps += checked.not_checked
+            checked = _CheckedCard(memory, visit, gpu, uuid, now, not_checked)
+            findings, not_checked = checked.judge(findings), checked.not_checked
         elif uuid not in memory.cards:
             see(memory, visit.node, gpu, uuid, now)
     if any(each.report == now for each in memory.events):
         memory.reports[now] = visit.as_json(findings)
     metrics = [each for uuid in cards.values() for each in _metrics(memory, uuid)]
-    not_checked = [e for e in visit.not_checked if e.id != COUNTERS or e.subject not in compared]
-    return Remembered(findings, [*not_checked, *gaps], metrics)
+    return Remembered(findings, not_checked, metrics)
 
 
 def _blames_the_host(finding: Finding) -> bool:
@@ -77,11 +74,20 @@ def see(memory: Memory, node: Node, gpu: Device, uuid: str, now: float) -> Card:
 
 
 class _CheckedCard:
-    def __init__(self, memory: Memory, visit: Visit, gpu: Device, uuid: str, now: float) -> None:
+    """`not_checked` is the whole check's, as this card's history leaves it."""
+
+    def __init__(
+        self,
+        memory: Memory,
+        visit: Visit,
+        gpu: Device,
+        uuid: str,
+        now: float,
+        not_checked: Sequence[NotChecked],
+    ) -> None:
         self._memory, self._visit, self._gpu, self._uuid, self._now = memory, visit, gpu, uuid, now
         self._subjects = {uuid, gpu.label, gpu.pci_bus_id, *(each.uuid for each in gpu.slices)}
-        self.has_compared = False
-        self.not_checked: list[NotChecked] = []
+        self.not_checked = list(not_checked)
 
     def judge(self, findings: Sequence[Finding]) -> list[Finding]:
         """All of the check's findings, with those of this card changed and added to."""
@@ -118,7 +124,8 @@ class _CheckedCard:
                 rise = counters.rises(old, gpu, self._has_restarted(old, card))
                 window_s = max(visit.started - old.read_time, 1.0)
                 risen += counters.judge(gpu, rise, window_s, visit.node, visit.policy)
-                self.has_compared = True
+                compared = COUNTERS, self._uuid
+                self.not_checked = [e for e in self.not_checked if (e.id, e.subject) != compared]
                 if refused := counters.refused(gpu):
                     reason = f"{listed(refused, 3)} could not be read"
                     self.not_checked.append(NotChecked(COUNTERS, self._uuid, reason))
@@ -215,9 +222,7 @@ class _CheckedCard:
         troubles = [each for each in findings if each.status in NEEDS_ATTENTION]
         found = {each.id for each in troubles}
         passed = self._passed(findings)
-        gaps = {each.id for each in self._visit.not_checked if each.subject in self._subjects}
-        gaps -= {COUNTERS} if self.has_compared else set()
-        said = found | gaps | {each.id for each in self.not_checked}
+        said = found | {each.id for each in self.not_checked if each.subject in self._subjects}
         for problem in self._memory.standing(self._uuid):
             if problem.lasting or problem.id in found:
                 continue

@@ -5,7 +5,7 @@ from functools import partial
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from cudadiag.backend.devices.model import Device, Node, is_placeholder, refuse_too_many
+from cudadiag.backend.devices.model import DUMP_AGAIN, Device, Node, is_placeholder, refuse_too_many
 from cudadiag.backend.devices.readings import R, System
 from cudadiag.backend.devices.record import FAULTS, Reason
 from cudadiag.backend.devices.sources import smi_readings
@@ -16,7 +16,6 @@ from cudadiag.errors import InputError
 
 OPENING = b"<nvidia_smi_log"
 _CLOSING = b"</nvidia_smi_log>"
-_AGAIN = "Make it again with 'nvidia-smi -q -x > FILE', and attach the file whole."
 _VERSIONS = {
     System.driver_version: ("kmd_version", "driver_version"),
     System.cuda_version: ("cuda_umd_version", "cuda_version"),
@@ -33,14 +32,16 @@ def parse(content: bytes, limit_bytes: int, path: str) -> Element:
     """Only the root element is parsed. With no DTD, no entity can be declared or fetched."""
     start, end = content.index(OPENING), content.find(_CLOSING)
     if content.find(b"<!ENTITY", 0, start) >= 0:
-        raise InputError("declares XML entities, which nvidia-smi never does", _AGAIN, subject=path)
+        raise InputError(
+            "declares XML entities, which nvidia-smi never does", DUMP_AGAIN, subject=path
+        )
     if content.find(OPENING, start + 1) >= 0:
         raise InputError("holds more than one dump", "Give each a file of its own.", subject=path)
     if end < start:
         if b"Unable to determine the device handle" in content:  # nvidia-smi stopped there
             whole = b"".join(content[start : start + limit_bytes].rpartition(b"</gpu>")[:2])
             return _tree(whole or OPENING + b">", content.count(b"\n", 0, start), path)
-        raise InputError(f"is cut short: {_CLOSING.decode()} is missing", _AGAIN, subject=path)
+        raise InputError(f"is cut short: {_CLOSING.decode()} is missing", DUMP_AGAIN, subject=path)
     if end - start > limit_bytes:
         raise too_large(path, limit_bytes)
     return _tree(content[start:end], content.count(b"\n", 0, start), path)
@@ -57,7 +58,7 @@ def _tree(opened: bytes, lines_before: int, path: str) -> Element:
     try:  # the blank lines are there so that an error names the file's own line
         return ElementTree.fromstring("\n" * lines_before + text)
     except ElementTree.ParseError as error:
-        raise InputError(f"is not valid XML: {error}", _AGAIN, subject=path) from None
+        raise InputError(f"is not valid XML: {error}", DUMP_AGAIN, subject=path) from None
 
 
 def node_of(root: Element, path: str) -> Node:
