@@ -20,7 +20,7 @@ _COMMENTS = rb"(?:\s*+(?:#|//).*+)*+\s*+"
 _PLAIN_KINDS = {
     "binary data": rb"(?s).*[\0-\x08]",
     "a report": _OUR_REPORT,
-    "other JSON": rb'\s*(?:\[\s*|data: *)?\{\s*"',
+    "other JSON": rb'\s*(?:\[\s*|data: *)?\{\s*"|\s*\[[\s[]*(?:-?[\d.]+\s*,|")',
     "other XML": rb"\s*<[?!\w]",
     "a graph": _COMMENTS + rb"(?:strict\s+)?(?:di)?graph\b[^{\n]*\s*\{",
     "TOML": _COMMENTS + rb'(?:\[\[?[ "]*[A-Za-z][\w ."-]*\]|[\w."-]+[ \t]*=[^=])',
@@ -34,6 +34,7 @@ _PLAIN_KINDS = {
 _SOURCE_SUFFIXES = (
     ".py", ".sh", ".sbatch", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".yaml", ".yml",
 )  # fmt: skip
+_READS_REPORTS = "canary summarize"
 _RENAME = "Give the output another name."
 
 
@@ -69,6 +70,11 @@ def refuse_replacing_with_report(path: str, command: str, arguments: Iterable[An
         if in_named_folder and not (report and report[1] == command.encode()):
             cause = "is one of the inputs, and would be overwritten"
             raise InputError(cause, _RENAME, subject=path)
+        # As in `--output reports/*.json`, where the shell gives it the first of the inputs.
+        if command == _READS_REPORTS and report and report[1] != command.encode():
+            raise InputError(
+                "holds a host's report, and would be overwritten", _RENAME, subject=path
+            )
     _refuse_other_kind(path, head, _OUR_REPORT, is_text=True)
 
 

@@ -102,6 +102,20 @@ def test_a_file_that_is_something_else_is_not_replaced(node, folder, sample):
     assert (folder / path).read_bytes() == (ROOT / "examples" / sample).read_bytes()
 
 
+def test_a_summary_does_not_replace_the_report_that_a_wildcard_names_first(node, folder):
+    first, second = folder / "a.json", folder / "b.json"
+    node.run("--output", first, "--output", second)
+    before = first.read_bytes()
+    assert cli("canary", "summarize", "--output", first, second).code == 2
+    assert first.read_bytes() == before
+
+
+@pytest.mark.parametrize("text", ["[1,2,3]", "[[101, 7],\n [5, 6]]", '["a"]'])
+def test_a_json_array_is_not_replaced(folder, text):
+    (path := folder / "tokens.json").write_text(text)
+    assert (cli("canary", "list", "--output", path).code, path.read_text()) == (2, text)
+
+
 @pytest.mark.parametrize("name", ["train.py", "kernel.CU", "pod.yaml"])
 def test_a_source_file_is_known_by_its_name(folder, name):
     (path := folder / name).write_text("a week of work\n")
