@@ -44,6 +44,8 @@ def main(state_path, *arguments):
             gpus[state["busy"]].use(30_000, compute=[process(4242, 30_000)])
         if "remap" in state:
             gpus[state["remap"]].calls["RemappedRows"] = [0, 1, 1, 0]
+        if "mig" in state:
+            gpus[state["mig"]].split(1)
         if "lost" in state:
             gpus[state["lost"]].lose()
         if "xid" in state:

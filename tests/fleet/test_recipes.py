@@ -184,6 +184,7 @@ def test_node_problem_detector(program, tmp_path, state, code):
 
 def test_nhc(program, tmp_path):
     line = (DEPLOY / "nhc" / "nhc.conf").read_text().splitlines()[-1]
+    assert "\\" not in line, "NHC would drop it"
     words = shlex.split(line.partition("||")[2].replace(INSTALLED, str(program.path)))
     command = with_state(words[words.index("/bin/sh") :], tmp_path)
     program.replay(remap=3)
@@ -195,6 +196,8 @@ def test_nhc(program, tmp_path):
     )
     program.be_broken()
     assert ((again := run(*command)).returncode, again.stdout) == (0, done.stdout)
+    program.replay(mig=3)  # which hides the remapped rows
+    assert (run(*command).stdout, program.calls[-1]["code"]) == (done.stdout, 0)
     program.replay()
     assert run(*command).stdout[:5] in ("PASS ", "WARN ")
     program.be_broken()

@@ -5,10 +5,12 @@ import time
 import pynvml
 import pytest
 
+from cudadiag.backend.canary.hardware.rings import Unusable
 from tests.canary_run.replay import driver_error
 from tests.devices.replay import error
 from tests.fleet.reports import report, stamp, summarize, verdicts
 from tests.history.test_clearing import CRC, crash, fix, nvlink_errors, standing, throttle
+from tests.running import cli
 
 FATAL = pynvml.NVML_FI_DEV_PCIE_COUNT_FATAL_ERROR
 SRAM = {"volatileUncParity": 0, "volatileUncSecDed": 0, "bThresholdExceeded": 1}
@@ -135,7 +137,69 @@ def fabric_just_booted(node):
     return "fabric.not_started", first, node.check()
 
 
+def fabric_then_mig(node):
+    fabric_just_booted(node)
+    node.machine.write("proc/uptime", "99999 1\n")
+    first = node.check()
+    node.gpu.split(2)
+    return "fabric.not_started", first, node.check()
+
+
+def no_peer_access(sender, receiver):
+    raise Unusable("no peer access")
+
+
+def peer_crash_then_no_path(node):
+    id, first, _ = peer_crash_then_one_gpu(node)
+    fix(node)
+    node.wires.on_send = no_peer_access
+    return id, first, node.run()
+
+
+def crc_storm_then_no_path(node):
+    id, first, _ = crc_storm_then_one_gpu(node)
+    node.wires.on_send = no_peer_access
+    return id, first, node.run()
+
+
+def crc_storm_then_an_unconfirmed_path(node):
+    id, first, _ = crc_storm_then_one_gpu(node)
+    node.wires.path = lambda sender, receiver: "unconfirmed"
+    return id, first, node.run()
+
+
+def counter_refused_under_load(node):
+    node.gpu.fields[FATAL] = 0
+    node.during(1, {FATAL: 5})
+    first = node.run()
+    fix(node)
+    node.gpu.fields[FATAL] = error(999)
+    return "transfer.link", first, node.run()
+
+
+def crash_then_spared(node, id, option):
+    node.ends[1] = (id, driver_error(214))
+    first = node.run()
+    fix(node)
+    return id, first, node.run(option)
+
+
+def tensor_crash_then_mma_sync(node):
+    return crash_then_spared(node, "compute.bf16", "--mma-sync")
+
+
+def memory_crash_then_shared(node):
+    return crash_then_spared(node, "memory.device", "--shared")
+
+
 CASES = [
+    fabric_then_mig,
+    peer_crash_then_no_path,
+    crc_storm_then_no_path,
+    crc_storm_then_an_unconfirmed_path,
+    counter_refused_under_load,
+    tensor_crash_then_mma_sync,
+    memory_crash_then_shared,
     sram_not_root,
     rows_mig_on,
     rows_skipped,
@@ -167,6 +231,47 @@ def test_a_check_that_did_not_look_clears_nothing(node, case):
     assert first.findings(id, "fail")
     assert id in standing(node)
     assert summarize([aged(first), later.json]).findings(id, "fail")
+
+
+def test_a_run_names_a_refused_counter_without_a_history(node, monkeypatch):
+    monkeypatch.delenv("CUDADIAG_STATE")
+    id, first, later = counter_refused_under_load(node)
+    gaps = [each["subject"] for each in later.json["not_checked"] if "fatal" in each["id"]]
+    assert gaps == [node.uuid]
+    assert summarize([aged(first), later.json]).findings(id, "fail")
+
+
+@pytest.mark.parametrize("case", [rows_mig_on, fabric_then_mig])
+def test_a_report_of_the_first_release_says_in_its_findings_what_it_skipped(node, case):
+    id, *results = case(node)
+    first, later = aged(results[0]), results[1].json
+    del later["not_checked"]
+    later["environment"]["cudadiag"] = "0.1.0"
+    assert summarize([first, later]).findings(id, "fail")
+
+
+def test_one_line_names_an_uncleared_failure_before_other_gaps(node):
+    rows_mig_on(node)
+    line = cli("devices", "--check", "--nvml-only", "--format", "line").out
+    assert "not checked: history.uncleared, " in line
+
+
+@pytest.mark.parametrize("command", ["check", "run"])
+@pytest.mark.parametrize("how", ["container", "chosen", "chosen in the first release"])
+def test_a_check_that_cannot_see_a_missing_gpu_does_not_clear_it(node, command, how):
+    check = getattr(node, command)
+    node.machine.plug("0000:70:06.0", module=None)
+    first = aged(check())
+    if how == "container":
+        node.machine.write(".dockerenv", "")
+        later = check().json
+    else:
+        later = (node.check("0", "1") if command == "check" else node.run("--gpu", "0")).json
+    if how == "chosen in the first release":
+        del later["data"]["whole_node"]
+        later["data"].get("devices", [0]).pop()
+    assert later["status"] == "pass"
+    assert summarize([first, later]).findings("node.unbound", "fail")
 
 
 def test_a_failure_that_no_check_can_see_any_more_can_be_acknowledged(node):

@@ -7,7 +7,7 @@ from functools import cached_property
 from cudadiag.backend.canary.fleet.reading import CHECK_IDS
 from cudadiag.backend.canary.fleet.runs import ACTIVE, FIT, Acknowledgement, Card, Problem, Run
 from cudadiag.backend.devices import retest
-from cudadiag.report import Status, worst
+from cudadiag.report import Status
 
 
 def needs_its_load(run: Run, problem: Problem) -> bool:
@@ -75,7 +75,7 @@ class LaterRuns:
         if card and problem.lasting:
             return self._has_replaced(card, run.time)
         cards = [card] if card else run.cards
-        keys = (cards[0].uuid, cards[0].place) if cards else ("",)
+        keys = (cards[0].uuid, cards[0].gpu.uuid, cards[0].gpu.place) if cards else ("",)
         candidates = (later for key in keys for later in self._at.get(key, {}).values())
         return any(_clears(later, run, problem, cards) for later in candidates)
 
@@ -96,8 +96,8 @@ def _outcome(run: Run) -> Hashable:
         run.command,
         run.status,
         run.effort,
-        run.left_out,
         run.whole,
+        run.confined,
         _read_no_log(run),
         tuple(card.place for card in run.cards),
         tuple((place(subject), ids) for subject, ids in run.passed.items()),
@@ -115,38 +115,69 @@ def _had_baseline(run: Run) -> bool:
     return any(id.partition(".")[0] == "baseline" for id in ids)
 
 
+def _look(run: Run, subject: str) -> retest.Look:
+    """A GPU has passed what all of its slices have, and only a whole run is known to have all."""
+    card = run.card_at.get(subject)
+    slices = [each.uuid for each in run.cards if each.is_slice and each.gpu_uuid == subject]
+    subjects = {subject, *slices, *([card.gpu.uuid] if card else ())}
+    problems = [each for key in subjects for each in run.problems_of.get(key, ())]
+    passed = set(run.passed.get(subject, ()))
+    if slices and run.whole:
+        passed |= set.intersection(*(set(run.passed.get(each, ())) for each in slices))
+    return retest.Look(
+        run=run.effort if run.command == ACTIVE else None,
+        passed=passed,
+        found={each.id for each in problems},
+        gaps=frozenset(id for key in subjects for id in run.gaps.get(key, ())),
+        in_doubt=bool(slices and not run.whole)
+        or any(e.status is Status.UNKNOWN for e in problems),
+        read_log=not _read_no_log(run),
+        had_baseline=_had_baseline(run),
+    )
+
+
 def _clears(later: Run, run: Run, problem: Problem, cards: Sequence[Card]) -> bool:
     """Whether `later` looked at the same thing, as closely, and found it well."""
+    # A host that failed a run is accepted again only by a run.
     if later.time <= run.time or later.command not in (ACTIVE, run.command):
         return False
-    if any(each.id == problem.id for each in later.problems_of.get(problem.subject, ())):
-        return False
-    if retest.is_of_the_log(problem.id) and _read_no_log(later):
-        return False
-    if problem.id.startswith("baseline.") and not _had_baseline(later):
-        return False
-    of_a_card = problem.subject in run.card_at
-    # An address that is no card's is that of a GPU which the driver does not list.
-    if run.whole and not later.whole and ":" in problem.subject and not of_a_card:
-        return False
-    successors = [found.uuid for card in cards if (found := later.successor(card))]
+    successors = [found for card in cards if (found := later.successor(card))]
     if len(successors) < len(cards):
         return False
-    subject = successors[0] if of_a_card else problem.subject
-    own, loaded = later.problems_of.get(subject, ()), needs_its_load(run, problem)
-    in_doubt = any(each.status is Status.UNKNOWN for each in own)
-    lighter = later.effort < run.effort or not later.left_out <= run.left_out or in_doubt
-    if lighter and subject == problem.subject and loaded:
-        return False
-    if problem.id in CHECK_IDS or problem.id in retest.MUST_PASS_AGAIN:
+    if problem.id in CHECK_IDS:
         # A check may blame the host for what it found on every card.
-        subjects = [subject] if problem.id not in CHECK_IDS else successors or [subject]
-        return all(problem.id in later.passed.get(each, ()) for each in subjects)
-    said = {*later.gaps.get(subject, ()), *(each.id for each in own)}
-    if subject == problem.subject and retest.goes_unseen(problem.id, loaded, said):
+        subjects = [each.uuid for each in successors] or [problem.subject]
+        if not all(problem.id in _look(later, each).passed for each in subjects):
+            return False
+    if problem.subject in run.card_at:
+        return _clears_on_a_card(later, run, problem, cards[0], successors[0])
+    return _clears_on_the_host(later, run, problem)
+
+
+def _clears_on_a_card(later: Run, run: Run, problem: Problem, card: Card, successor: Card) -> bool:
+    id, failed, look = problem.id, problem.status is Status.FAIL, _look(later, successor.uuid)
+    # Reports of the first release and of other programs may not say what they could not read.
+    if not look.passed or (look.in_doubt and id not in look.passed):
         return False
-    if of_a_card:
-        return subject in later.passed and worst(each.status for each in own) in FIT
+    if successor.gpu.uuid != card.gpu.uuid:  # what the new card lacks is no fault of the old
+        return look._replace(gaps=frozenset()).clears(id, failed, None)
+    bar = _look(run, card.uuid).bar_for(id, failed)
+    again = [each.status for each in later.problems_of.get(successor.uuid, ()) if each.id == id]
+    if failed and set(again) == {Status.WARN}:
+        return not look.is_lighter(id, failed, bar)
+    return look.clears(id, failed, bar)
+
+
+def _clears_on_the_host(later: Run, run: Run, problem: Problem) -> bool:
+    id, look = problem.id, _look(later, problem.subject)
+    # An address that is no card's is that of a GPU which the driver does not list.
+    sees_less = later.whole < run.whole or later.confined > run.confined
+    if sees_less and ":" in problem.subject:
+        return False
+    if not look.clears(id, problem.status is Status.FAIL, None):
+        return False
+    if id in look.passed or id in CHECK_IDS:
+        return True
     # A GPU that was lost is in no list of cards, and is back only if there are more of them.
-    is_lost = problem.id.startswith("gpu.")
+    is_lost = id.startswith("gpu.")
     return later.status in FIT and (not is_lost or len(later.cards) > len(run.cards))

@@ -31,7 +31,8 @@ def _gap(host: Host) -> Iterator[Problem]:
             if all(
                 each.status is not Status.UNKNOWN for each in run.problems_of.get(card.uuid, ())
             ):
-                left_out[card.uuid] = left_out.get(card.uuid, run.left_out) & run.left_out
+                unchosen = run.effort.left_out
+                left_out[card.uuid] = left_out.get(card.uuid, unchosen) & unchosen
     # A GPU in MIG mode is tested through its slices.
     split = {card.pci_bus_id for card in host.cards if card.is_slice}
     cards = [card for card in host.cards if card.is_slice or card.pci_bus_id not in split]

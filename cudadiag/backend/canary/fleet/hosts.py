@@ -9,7 +9,7 @@ from cudadiag.backend.canary.fleet.aliases import Aliases
 from cudadiag.backend.canary.fleet.clearing import Acknowledgements, LaterRuns, needs_its_load
 from cudadiag.backend.canary.fleet.hostlist import in_order
 from cudadiag.backend.canary.fleet.reading import CHECK_IDS
-from cudadiag.backend.canary.fleet.runs import Card, Problem, Run
+from cudadiag.backend.canary.fleet.runs import ACTIVE, Card, Problem, Run
 from cudadiag.backend.inputs.hostnames import is_host_name
 from cudadiag.backend.inputs.reports.documents import ParseError
 from cudadiag.phrases import age_text
@@ -133,7 +133,7 @@ class _Judge:
                 if not (
                     self._acknowledgements.answer_for(run, problem) or later.clear(run, problem)
                 ):
-                    if any(run.effort) and needs_its_load(run, problem):
+                    if any(run.effort.level) and needs_its_load(run, problem):
                         again = f"Only {run.effort.run} or a longer run clears it."
                         problem = problem._replace(remedy=f"{problem.remedy} {again}".lstrip())
                     if problem.stays_with_the_host:
@@ -182,14 +182,18 @@ def _cards(runs: Sequence[Run]) -> list[Card]:
     """Each card as last seen, with the last speeds that there are."""
     cards: dict[str, Card] = {}
     taken: set[str] = set()
+    surveyed: set[str] = set()  # GPUs of which a newer run has shown how MIG splits them now
     for run in runs:
         for card in run.cards:
             if newer := cards.get(card.uuid):
                 if (card.rates or not newer.peer_group.model) and not newer.rates:
                     cards[card.uuid] = card._replace(pci_bus_id=newer.pci_bus_id)
-            elif card.place not in taken:
+            elif card.place not in taken and not (card.is_slice and card.gpu_uuid in surveyed):
                 cards[card.uuid] = card
         taken.update(card.place for card in run.cards)
+        if run.command == ACTIVE:
+            sees_all = run.whole and not run.confined
+            surveyed.update(e.gpu.uuid for e in run.cards if sees_all or not e.is_slice)
     return list(cards.values())
 
 

@@ -130,7 +130,7 @@ def _measured(
     cards: dict[Conditions, dict[str, tuple[str, Card]]] = defaultdict(dict)
     for sample in samples:
         for run, card in sample.seen:
-            if card.rates and not run.left_out and (conditions := _conditions(card, model)):
+            if card.rates and not run.effort.left_out and (conditions := _conditions(card, model)):
                 cards[conditions].setdefault(card.uuid, (sample.host.name, card))
     return {conditions: list(cards[conditions].values()) for conditions in sorted(cards)}
 

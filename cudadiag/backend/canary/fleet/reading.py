@@ -21,8 +21,9 @@ from cudadiag.backend.canary.fleet.runs import (
     Run,
 )
 from cudadiag.backend.canary.hardware.catalogue import CHECKS
+from cudadiag.backend.devices import retest
+from cudadiag.backend.devices.health.engine import OF_A_RISE
 from cudadiag.backend.devices.history.faults import ACKNOWLEDGED, OPEN
-from cudadiag.backend.devices.retest import Effort
 from cudadiag.backend.inputs.fields import (
     Fields,
     flag,
@@ -115,7 +116,7 @@ def _run(report: StoredReport, position: Position) -> Run:
     injected: Sequence[str] = report.data.get("injected", list_of(text), ())
     rehearsal = bool(injected)
     problems, passing = _problems(report, rehearsal), Status.PASS
-    passed = _ids_by_subject([each for each in report.findings if each.status is passing])
+    passed = _by_subject((e.subject, e.id) for e in report.findings if e.status is passing)
     host, stated_time = report.host, report.time
     if report.command == ACTIVE:
         cards = _tested_cards(report, [*passed, *(each.subject for each in problems)])
@@ -127,6 +128,7 @@ def _run(report: StoredReport, position: Position) -> Run:
         raise InputError(f"says {report.status}, but has no GPU and no finding that passed")
     counts = (each.evidence for each in report.findings if each.id == "node.count")
     count = Fields(next(counts, {}), "", "node.count")
+    lists_only_some = report.status in FIT and len(cards) < _gpus_counted(report.data)
     return Run(
         position=position,
         host=host,
@@ -139,28 +141,41 @@ def _run(report: StoredReport, position: Position) -> Run:
         cards=cards,
         problems=problems,
         passed=passed,
-        gaps=_ids_by_subject(report.not_checked),
-        left_out=_left_out(report),
+        gaps=_by_subject(_gaps(report)),
         not_checked=_not_checked(report),
         acknowledgements=list(_acknowledgements(report.findings)),
         gpus_present=count.get("present", integer, report.data.get("gpus_present", integer, 0)),
         gpus_expected=count.get("expected", integer, 0),
         gpus_in_node=_gpus_in_node(report.data),
-        whole=report.data.get("whole_node", flag, True),
-        effort=Effort.of(
-            report.data.get("duration_s", quantity, 0.0), report.data.values.get("level") == "full"
+        whole=report.data.get("whole_node", flag, not lists_only_some),
+        confined=_is_confined(report.data),
+        effort=retest.Effort.of(
+            report.data.get("duration_s", quantity, 0.0),
+            report.data.values.get("level") == "full",
+            _left_out(report),
+            shared=report.data.get("shared", flag, False),
+            mma_sync=report.data.get("mma_sync", flag, False),
         ),
     )
 
 
+def _system(data: Fields) -> Fields:
+    return Fields(data.values.get("system", {}), "", "system")
+
+
+def _is_confined(data: Fields) -> bool:
+    system = _system(data).values
+    by_variable = system.get("cuda_visible_devices") is not None
+    return bool(data.values.get("confined") or system.get("container") or by_variable)
+
+
+def _gpus_counted(data: Fields) -> int:
+    return data.get("gpus_present", integer, _system(data).get("gpu_count", integer, 0))
+
+
 def _gpus_in_node(data: Fields) -> int:
-    if data.values.get("confined") is False:
-        return data.get("gpus_present", integer, 0)
-    system = Fields(data.values.get("system", {}), "", "system")
-    confined = (
-        system.values.get("container") or system.values.get("cuda_visible_devices") is not None
-    )
-    return 0 if confined else system.get("gpu_count", integer, 0)
+    says_whether = "confined" in data.values or "system" in data.values
+    return _gpus_counted(data) if says_whether and not _is_confined(data) else 0
 
 
 def _problems(report: StoredReport, rehearsal: bool) -> list[Problem]:
@@ -204,11 +219,21 @@ def _is_injected(finding: StoredFinding) -> bool:
     return False
 
 
-def _ids_by_subject(entries: Iterable[StoredFinding | NotChecked]) -> dict[str, tuple[str, ...]]:
+def _by_subject(entries: Iterable[tuple[str, str]]) -> dict[str, tuple[str, ...]]:
     ids = defaultdict(list)
-    for entry in entries:
-        ids[entry.subject].append(sys.intern(entry.id))
+    for subject, id in entries:
+        ids[subject].append(sys.intern(id))
     return {subject: tuple(each) for subject, each in ids.items()}
+
+
+def _gaps(report: StoredReport) -> Iterator[tuple[str, str]]:
+    """Rises that a history judged show only in `not_checked`, which the first release lacks."""
+    stated = frozenset() if _version(report) == _FIRST_RELEASE else OF_A_RISE
+    for each in report.findings:
+        if each.status is Status.SKIP or "not_checked" in each.evidence:
+            ids = retest.skipped(each.id, each.status, each.evidence)
+            yield from ((each.subject, id) for id in ids if id not in stated)
+    yield from ((end, gap.id) for gap in report.not_checked for end in retest.ends(gap.subject))
 
 
 def _rates(findings: Iterable[StoredFinding]) -> dict[str, dict[str, float]]:

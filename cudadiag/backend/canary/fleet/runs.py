@@ -100,6 +100,13 @@ class Card(NamedTuple):
         return self.uuid != self.gpu_uuid
 
     @property
+    def gpu(self) -> "Card":
+        """The whole GPU, if the report says which it is."""
+        if self.is_slice and self.gpu_uuid:
+            return Card(self.gpu_uuid, self.gpu_uuid, self.model_name, self.pci_bus_id)
+        return self
+
+    @property
     def place(self) -> str:
         """What another card takes over when it replaces this one. Slices share an address."""
         return self.uuid if self.is_slice else self.pci_bus_id or self.uuid
@@ -110,9 +117,9 @@ class Run:
     """One report of one host.
 
     Unless it is `dated`, `time` is only the latest at which it can have run. `passed` has the ids
-    that passed and `gaps` those not checked, by subject. `left_out` has the checks that --only did
-    not choose. The counts of GPUs are 0 if the run has none. `gpus_in_node` is given only if no
-    container or scheduler can have hidden any. Only a `whole` run judges unlisted GPUs.
+    that passed and `gaps` those not checked, by subject. The counts of GPUs are 0 if the run has
+    none. `gpus_in_node` is given only if no container or scheduler can have hidden any. Only a
+    `whole` run judges unlisted GPUs, and one that is `confined` does not know of them all.
     """
 
     position: Position
@@ -127,19 +134,20 @@ class Run:
     problems: Sequence[Problem]
     passed: Mapping[str, tuple[str, ...]]
     gaps: Mapping[str, tuple[str, ...]]
-    left_out: frozenset[str]
     not_checked: Sequence[NotChecked]
     acknowledgements: Sequence[Acknowledgement]
     gpus_present: int
     gpus_expected: int
     gpus_in_node: int
     whole: bool
+    confined: bool
     effort: Effort
 
     @cached_property
     def card_at(self) -> dict[str, Card]:
-        """The cards by UUID and by place."""
-        return {key: card for card in self.cards for key in (card.place, card.uuid)}
+        """The cards, and the whole GPUs of slices, by UUID and by place."""
+        cards = (*(card.gpu for card in self.cards if card.is_slice), *self.cards)
+        return {key: card for card in cards for key in (card.place, card.uuid)}
 
     @cached_property
     def problems_of(self) -> dict[str, list[Problem]]:
@@ -150,5 +158,6 @@ class Run:
         return dict(problems)
 
     def successor(self, card: Card) -> Card | None:
-        """The same card in this run, or else the one that has its place."""
-        return self.card_at.get(card.uuid) or self.card_at.get(card.place)
+        """The same card in this run, or else its whole GPU, or else the one that has its place."""
+        keys = card.uuid, card.gpu.uuid, card.gpu.place
+        return next(filter(None, map(self.card_at.get, keys)), None)

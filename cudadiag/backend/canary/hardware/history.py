@@ -16,9 +16,9 @@ def remembered(run: CanaryRun, choice: Choice, state: State, started: float) -> 
         gpus = [replace(gpu, status=status_of(gpu.observed.target, findings)) for gpu in run.gpus]
         return replace(run, findings=findings, gpus=gpus)
 
-    plan, whole = run.plan, not (run.plan.left_out or run.plan.inject)
+    plan = run.plan
     in_doubt = {each.subject for each in run.findings if each.status is Status.UNKNOWN}
-    tested = {g.uuid for g in run.gpus if whole and g.observed.load and g.uuid not in in_doubt}
+    loaded = {g.uuid for g in run.gpus if g.observed.load and g.uuid not in in_doubt}
     loads = {gpu.gpu_uuid: gpu.observed.load for gpu in run.gpus}
     visit = Visit(
         node=choice.node,
@@ -29,14 +29,17 @@ def remembered(run: CanaryRun, choice: Choice, state: State, started: float) -> 
         started=started,
         as_json=lambda findings: state.as_json(having(findings)),
         after={uuid: load.after for uuid, load in loads.items() if load and load.after},
-        tested={
+        loaded={
             gpu.uuid
             for gpu in choice.gpus
-            if gpu.uuid and all(part.uuid in tested for part in gpu.slices or [gpu])
+            if gpu.uuid and not plan.inject
+            if all(part.uuid in loaded for part in gpu.slices or [gpu])
         },
         level=plan.kind,
         seed=plan.seed,
-        effort=Effort.of(plan.duration_s, plan.full),
+        effort=Effort.of(
+            plan.duration_s, plan.full, plan.left_out, shared=plan.shared, mma_sync=plan.mma_sync
+        ),
     )
     findings, not_checked, metrics = remember(state.directory, visit)
     return replace(having(findings), not_checked=not_checked, history=metrics)

@@ -46,6 +46,10 @@ class Plan:
         return [check.id for check in catalogue.CHECKS if check.id not in chosen]
 
     @property
+    def mma_sync(self) -> bool:
+        return any(check.tensor_path for check in self.checks)
+
+    @property
     def kind(self) -> str:
         """Speeds compare only within a kind of run."""
         return "burn-in" if self.duration_s else "full" if self.full else "quick"

@@ -69,6 +69,7 @@ class CanaryRun(Result):
             "injected": sorted(self.plan.inject),
             "left_out": self.plan.left_out,
             "shared": self.plan.shared,
+            "mma_sync": self.plan.mma_sync,
             "gpus_present": self.gpus_present,
             "confined": self.confined,
             "whole_node": self.whole_node,

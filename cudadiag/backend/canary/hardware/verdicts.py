@@ -51,7 +51,14 @@ def of(everyone: Sequence[Observed], choice: Choice, expect_gpus: int | None) ->
     health = choice.after_load()
     seen = {(id, each.target.gpu_uuid) for each in everyone for id in _seen_by_load(each, choice)}
     unread = [each for each in health.not_checked if (each.id, each.subject) not in seen]
+    unread += dict.fromkeys(gap for each in everyone for gap in _unread_counters(each, choice))
     return Verdicts([*findings, *health.findings], [*unread, *not_checked], rates)
+
+
+def _unread_counters(observed: Observed, choice: Choice) -> Iterator[NotChecked]:
+    if observed.load and observed.load.after:
+        gpu = choice.gpu_of(observed.target)
+        yield from under_load.unread_counters(gpu, choice.node, choice.policy, observed.load)
 
 
 def _seen_by_load(observed: Observed, choice: Choice) -> Iterator[str]:

@@ -6,7 +6,7 @@ from itertools import groupby, starmap
 from typing import NamedTuple
 
 from cudadiag.backend.devices.events import KMSG
-from cudadiag.backend.devices.health.facts import Facts, Missing, Unwatched, before_ampere
+from cudadiag.backend.devices.health.facts import REFUSALS, Facts, Missing, Unwatched, before_ampere
 from cudadiag.backend.devices.health.policy import BY_POLICY, OTHER_RULES, Policy
 from cudadiag.backend.devices.health.rules import (
     AREAS,
@@ -26,6 +26,7 @@ from cudadiag.report import NEEDS_ATTENTION, Action, Finding, NotChecked, Status
 
 COUNTERS = "counters"
 """The id in `not_checked` of all the rules that need the counters read twice."""
+OF_A_RISE = frozenset(rule.id for rule in RULES if "{rise_" in rule.says)
 _ONLY_SETTINGS = ("settings", "siblings", "baseline")
 # A user would think that the others are checked on any GPU.
 _OPTIONAL_AREAS = ("nvlink", "fabric", "inforom")
@@ -172,6 +173,12 @@ class Evaluation:
             yield NotChecked("ecc.counts", label, reason)
         if any(isinstance(each, Unwatched) for each in self.unchecked.values()):
             yield NotChecked(COUNTERS, label, "only a second reading shows errors rising")
+
+    def unread_counters(self) -> Iterator[NotChecked]:
+        """The rules on a rise that the GPU refused a counter for."""
+        for id, missing in self.unchecked.items():
+            if id in OF_A_RISE and missing.reason in REFUSALS:
+                yield self._gap(id, missing)
 
     def _gap(self, id: str, missing: Missing) -> NotChecked:
         absent = self._from_file and missing.reason is Reason.NOT_READ

@@ -14,7 +14,7 @@ from cudadiag.backend.devices.record import FAULTS, Reason
 from cudadiag.backend.nvidia import clock_events
 from cudadiag.backend.nvidia.clock_events import HARDWARE_SLOWDOWN
 from cudadiag.phrases import listed
-from cudadiag.report import RANK, Action, Finding, JsonObject, Status
+from cudadiag.report import RANK, Action, Finding, JsonObject, NotChecked, Status
 
 # A single sample may be a blip at a change of clocks.
 _LEAST_SAMPLES = 3
@@ -67,6 +67,10 @@ def check(
             yield Finding(id, Status.SKIP, before.label, summary, "", "hardware", evidence)
         elif summary:
             yield Finding(id, status, before.label, summary, "", "hardware", evidence)
+
+
+def unread_counters(before: Device, node: Node, policy: Policy, load: Load) -> Iterator[NotChecked]:
+    return Evaluation(_state_after(before, load, None), node, _inherited(policy)).unread_counters()
 
 
 def _inherited(policy: Policy) -> Policy:

@@ -17,7 +17,7 @@ from cudadiag.backend.devices.history.results import (
 )
 from cudadiag.backend.devices.history.visit import identify
 from cudadiag.backend.devices.model import Node
-from cudadiag.backend.devices.retest import is_of_the_log, needs_load
+from cudadiag.backend.devices.retest import is_plain_state
 from cudadiag.backend.devices.sources.kernel_log.reading import LogReader
 from cudadiag.backend.process.channel import Steps
 from cudadiag.errors import CannotTell, InputError
@@ -88,14 +88,7 @@ def _close(memory: Memory, uuid: str, node: Node, note: str) -> Acknowledged:
     # A state that any check can read stands for as long as the checks find it.
     last_check = memory.cards[uuid].read_time if uuid in memory.cards else 0.0
     failures = [each for each in memory.standing(uuid) if each.status is Status.FAIL]
-    closed = [
-        each
-        for each in failures
-        if each.effort
-        or needs_load(each.id)
-        or is_of_the_log(each.id)
-        or each.last_time < last_check
-    ]
+    closed = [e for e in failures if not is_plain_state(e.id, e.effort) or e.last_time < last_check]
     for problem in closed:
         memory.put(problem._replace(closed=True, fixed_by="an acknowledgement"))
     ids = sorted({each.id for each in closed})

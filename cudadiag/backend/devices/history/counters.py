@@ -6,14 +6,13 @@ from dataclasses import replace
 from typing import Any
 
 from cudadiag.backend.devices.health.engine import Evaluation
-from cudadiag.backend.devices.health.facts import REFUSALS
 from cudadiag.backend.devices.health.policy import OTHER_RULES, Policy
 from cudadiag.backend.devices.history.records import Card
 from cudadiag.backend.devices.model import Device, Node
 from cudadiag.backend.devices.readings import COUNTERS, LIFETIME_COUNTERS, PROCESSES, R, Readings
 from cudadiag.backend.devices.record import Reading
 from cudadiag.phrases import age_text
-from cudadiag.report import NEEDS_ATTENTION, Finding
+from cudadiag.report import NEEDS_ATTENTION, Finding, NotChecked
 
 # Links make some errors while they train, so after a restart only more than this is news.
 _ERRORS_OF_A_RESTART = 1000
@@ -57,11 +56,6 @@ def _counts(card: Card, now: Readings) -> dict[str, tuple[int, int]]:
     }
 
 
-def refused(now: Readings) -> list[str]:
-    """The names of the counters that the card has, and did not give."""
-    return [c.name for c in COUNTERS if now.get(c) is None and now.why_missing(c) in REFUSALS]
-
-
 def were_reset(card: Card, now: Readings) -> bool:
     counts = _counts(card, now)
     return any(counts[c.name][1] < counts[c.name][0] for c in COUNTERS if c.name in counts)
@@ -82,16 +76,17 @@ def rises(card: Card, now: Readings, restarted: bool) -> dict[str, int]:
 
 def judge(
     gpu: Device, rise: Mapping[str, int], window_s: float, node: Node, policy: Policy
-) -> list[Finding]:
-    """The findings that this rise makes, beyond those of the readings alone."""
-    if not any(rise.values()):
-        return []
+) -> tuple[list[Finding], list[NotChecked]]:
+    """The findings that this rise makes beyond those of the readings alone, and its gaps."""
     risen = gpu.updated()
     # The total of uncorrected errors is judged already, by whether the log shows them contained.
     risen.rise, risen.rise_window_s = {**rise, R.ecc_uncorrected.name: 0}, round(window_s, 1)
-    without = Evaluation(gpu, node, policy).fired
-    fired = Evaluation(risen, node, policy).fired
-    return [
+    evaluation = Evaluation(risen, node, policy)
+    gaps = list(evaluation.unread_counters())
+    if not any(rise.values()):
+        return [], gaps
+    without, fired = Evaluation(gpu, node, policy).fired, evaluation.fired
+    findings = [
         replace(each, summary=f"{each.summary}, since the check of {age_text(window_s)} ago")
         for each in (
             *(fired[rule] for rule in fired if rule not in without),
@@ -99,6 +94,7 @@ def judge(
         )
         if each.status in NEEDS_ATTENTION
     ]
+    return findings, gaps
 
 
 def _wear(gpu: Device, rise: Mapping[str, int], policy: Policy) -> Iterator[Finding]:

@@ -1,16 +1,16 @@
 """Brings a check and its cards' histories together. It is pure: the store is not here."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from cudadiag.backend.devices import retest
-from cudadiag.backend.devices.health.engine import COUNTERS
+from cudadiag.backend.devices.health.engine import COUNTERS, OF_A_RISE
 from cudadiag.backend.devices.health.policy import Policy
 from cudadiag.backend.devices.history import counters, faults, xids
 from cudadiag.backend.devices.history.records import Card, Event, Kind, Memory, Problem
 from cudadiag.backend.devices.history.visit import Remembered, Visit, identify
 from cudadiag.backend.devices.model import Device, Node
-from cudadiag.phrases import anonymous, listed, time_text
+from cudadiag.phrases import anonymous, time_text
 from cudadiag.report import NEEDS_ATTENTION, RANK, Action, Finding, Metric, NotChecked, Status
 
 _ACKNOWLEDGEMENTS_CARRIED = 3
@@ -96,9 +96,9 @@ class _CheckedCard:
         # An area's own pass, or that of all areas together, no longer holds.
         outdated = {id for each in risen for id in (each.id.partition(".")[0], "health")}
         kept = [e for e in findings if e.subject not in self._subjects or e.id not in outdated]
-        lines = self._log_lines()
+        lines, look = self._log_lines(), self._look([*kept, *risen])
         judged = [
-            self._take(each, lines) if each.subject in self._subjects else each
+            self._take(each, lines, look) if each.subject in self._subjects else each
             for each in (*kept, *risen)
         ]
         own = [each for each in judged if each.subject in self._subjects]
@@ -123,12 +123,10 @@ class _CheckedCard:
             if old and 0 < old.read_time <= now:
                 rise = counters.rises(old, gpu, self._has_restarted(old, card))
                 window_s = max(visit.started - old.read_time, 1.0)
-                risen += counters.judge(gpu, rise, window_s, visit.node, visit.policy)
-                compared = COUNTERS, self._uuid
-                self.not_checked = [e for e in self.not_checked if (e.id, e.subject) != compared]
-                if refused := counters.refused(gpu):
-                    reason = f"{listed(refused, 3)} could not be read"
-                    self.not_checked.append(NotChecked(COUNTERS, self._uuid, reason))
+                risen, unread = counters.judge(gpu, rise, window_s, visit.node, visit.policy)
+                outdated = {(id, self._uuid) for id in (COUNTERS, *(each.id for each in unread))}
+                kept = (e for e in self.not_checked if (e.id, e.subject) not in outdated)
+                self.not_checked = [*kept, *unread]
             latest = Device(gpu, *filter(None, [visit.after.get(self._uuid)]))
             boot_id = visit.node.system.boot_id or ""
             card = card._replace(
@@ -159,7 +157,7 @@ class _CheckedCard:
                 memory.put(fault._replace(fixed_by=fault.fixed_by or "a reset"))
         return lines
 
-    def _take(self, finding: Finding, lines: dict[object, xids.Line]) -> Finding:
+    def _take(self, finding: Finding, lines: dict[object, xids.Line], look: retest.Look) -> Finding:
         """Records a finding that needs attention, and gives it as the history leaves it."""
         if finding.status not in NEEDS_ATTENTION or finding.evidence.get("rehearsal"):
             return finding
@@ -175,12 +173,13 @@ class _CheckedCard:
         if old and standing and lasting and not is_new:
             return faults.escalated(finding, old)
         # A milder finding softens nothing if its check could not tell, or had a lighter load.
-        proves_less = old and (finding.status is not Status.WARN or self._is_lighter(old))
+        lighter = old and look.is_lighter(old.id, old.status is Status.FAIL, old.effort)
+        proves_less = lighter or finding.status is not Status.WARN
         if old and standing and proves_less and RANK[finding.status] > RANK[old.status]:
             return finding
         if old and not self._counts_as_a_return(finding, old):
             self._memory.put(old._replace(fixed_by="", returned_after="", returns=0))
-        problem = self._memory.occur(self._problem(finding, lasting, meaning))
+        problem = self._memory.occur(self._problem(finding, lasting, meaning, look))
         if lasting or not (old and standing and old.status is finding.status):
             self._memory.events.append(
                 Event(
@@ -205,39 +204,58 @@ class _CheckedCard:
         recent = self._now - old.last_time < _RETURN_WINDOW_S
         return finding.id in _CURED_BY_A_RESET and finding.status is Status.FAIL and recent
 
-    def _problem(self, finding: Finding, lasting: bool, meaning: str) -> Problem:
+    def _problem(self, finding: Finding, lasting: bool, meaning: str, look: retest.Look) -> Problem:
         replay, seed = str(finding.evidence.get("replay", "")), self._visit.seed
         summary = anonymous(meaning or finding.summary) + (f", with seed {seed}" if replay else "")
         if _blames_the_host(finding):
             summary = f"{retest.HOST_IS_SUSPECT} {summary}"
-        status, effort = Status.FAIL if lasting else finding.status, self._visit.effort
-        loaded = effort and retest.needs_as_much(finding.id, status is Status.FAIL, effort)
+        status = Status.FAIL if lasting else finding.status
         return Problem(
             self._uuid, finding.id, lasting, status, finding.action, summary,
-            self._now, self._now, replay=replay, effort=effort if loaded else None,
+            self._now, self._now, replay=replay,
+            effort=look.bar_for(finding.id, status is Status.FAIL),
         )  # fmt: skip
 
     def _close_the_rest(self, findings: Sequence[Finding]) -> None:
         """Closes the problems that this check looked for and did not find, but no lasting one."""
-        troubles = [each for each in findings if each.status in NEEDS_ATTENTION]
-        found = {each.id for each in troubles}
-        passed = self._passed(findings)
-        said = found | {each.id for each in self.not_checked if each.subject in self._subjects}
+        look = self._look(findings)
         for problem in self._memory.standing(self._uuid):
-            if problem.lasting or problem.id in found:
+            if problem.lasting or problem.id in look.found:
                 continue
-            if self._has_looked(problem, passed, said):
+            if look.clears(problem.id, problem.status is Status.FAIL, problem.effort):
                 fixed_by = problem.fixed_by or "it had gone"
                 self._memory.put(problem._replace(closed=True, fixed_by=fixed_by))
                 self._event(Kind.CLEARED, problem.id, "no longer found")
             elif problem.status is Status.FAIL:
-                self.not_checked.append(faults.not_looked_for(problem, self._now))
+                # A one-line report names only the first few.
+                self.not_checked.insert(0, faults.not_looked_for(problem, self._now))
+        troubles = (each for each in findings if each.status in NEEDS_ATTENTION)
         if self._is_tested and all(each.status is Status.WARN for each in troubles):
             self._event(Kind.PASSED, self._visit.level, f"no fault found, seed {self._visit.seed}")
 
     @property
     def _is_tested(self) -> bool:
-        return self._uuid in self._visit.tested
+        """Whether the card had a whole run."""
+        effort = self._visit.effort
+        return self._uuid in self._visit.loaded and not (effort and effort.left_out)
+
+    def _look(self, findings: Sequence[Finding]) -> retest.Look:
+        visit, log = self._visit, self._visit.node.kernel_log
+        own = [each for each in findings if each.subject in self._subjects]
+        # A finding knows nothing of the rises that the history has judged.
+        gaps = {id for e in own for id in retest.skipped(e.id, e.status, e.evidence)} - OF_A_RISE
+        gaps |= {e.id for e in self.not_checked if self._subjects & {*retest.ends(e.subject)}}
+        if self._gpu.silent:
+            gaps.add("gpu.state")
+        return retest.Look(
+            run=visit.effort,
+            passed=self._passed(own),
+            found={each.id for each in own if each.status in NEEDS_ATTENTION},
+            gaps=frozenset(gaps),
+            in_doubt=self._uuid not in visit.loaded,
+            read_log=bool(log and not log.unread),
+            had_baseline=visit.policy.baseline is not None,
+        )
 
     def _passed(self, findings: Sequence[Finding]) -> set[str]:
         """The ids that passed on the whole card, or on every one of its slices."""
@@ -247,26 +265,6 @@ class _CheckedCard:
 
         slices = [on(each.uuid) for each in self._gpu.slices]
         return on(self._uuid) | (set.intersection(*slices) if slices else set())
-
-    def _is_lighter(self, problem: Problem) -> bool:
-        """Whether this check loads the card less than the run that found the problem."""
-        own = self._visit.effort if self._is_tested else None  # a few checks may be a light load
-        return problem.effort is not None and (own is None or own < problem.effort)
-
-    def _has_looked(self, problem: Problem, passed: Collection[str], said: Collection[str]) -> bool:
-        """Whether this check would have found the problem if it were still there."""
-        id, log = problem.id, self._visit.node.kernel_log
-        if self._gpu.silent or self._is_lighter(problem):
-            return False
-        if id in passed or id in retest.MUST_PASS_AGAIN:
-            return id in passed
-        if retest.goes_unseen(id, problem.effort is not None, said):
-            return False
-        if retest.is_of_the_log(id):
-            return bool(log and not log.unread)
-        if id.startswith("baseline."):
-            return self._visit.policy.baseline is not None
-        return not retest.needs_load(id) or self._is_tested
 
     def _open_faults(self, findings: Iterable[Finding]) -> Iterator[Finding]:
         repeated = {each.id for each in findings if _is_lasting(each)}

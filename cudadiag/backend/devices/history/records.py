@@ -31,8 +31,8 @@ class Problem(NamedTuple):
     """One finding of one card, over all the checks that have made it.
 
     No pass closes one that is `lasting`. `fixed_by` says what should have cured it since it last
-    occurred, and `returned_after` what did not, `returns` times in all. A run clears it only with
-    the `effort` of the hardest that found it, if that is given.
+    occurred, and `returned_after` what did not, `returns` times in all. `effort` is the bar that
+    the runs which found it set for a later one.
     """
 
     uuid: str
@@ -131,10 +131,11 @@ class Memory:
                 returns=old.returns + bool(old.fixed_by),
             )
             if not old.closed:
+                effort = new.effort or old.effort
                 new = new._replace(
                     first_time=old.first_time,
                     occurrences=old.occurrences + 1,
-                    effort=max(filter(None, (old.effort, new.effort)), default=None),
+                    effort=effort and effort.joined(old.effort or effort),
                 )
         self.put(new)
         return new

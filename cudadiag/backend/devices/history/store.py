@@ -111,14 +111,14 @@ def _marks(count: int) -> str:
 
 
 def row_of(problem: Problem) -> tuple[object, ...]:
-    return *problem[:-1], json.dumps(problem.effort)
+    return *problem[:-1], json.dumps(problem.effort, default=sorted)
 
 
 def problem_of(row: Sequence[Any]) -> Problem:
     uuid, id, lasting, status, action, *rest, stored = row
     effort = json.loads(stored)
     problem = Problem(uuid, id, bool(lasting), Status(status), Action(action), *rest)
-    return problem._replace(effort=effort and Effort(*effort))
+    return problem._replace(effort=effort and Effort(*effort[:2], *map(frozenset, effort[2:])))
 
 
 def event_of(row: Sequence[Any]) -> Event:

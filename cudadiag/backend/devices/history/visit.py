@@ -23,9 +23,9 @@ class State(NamedTuple):
 class Visit(NamedTuple):
     """`gpus` are those that the check answers for, and `started` is from before they were read.
 
-    `after` has the readings after a load, by UUID. `tested` has the GPUs that had a whole run,
-    and `level` says of what kind. `as_json` gives the report that some findings would make.
-    A check that runs nothing has no `effort`.
+    `after` has the readings after a load, by UUID. `loaded` has the GPUs of which every slice
+    had a run with a verdict, and `level` says of what kind. `as_json` gives the report that some
+    findings would make. A check that runs nothing has no `effort`.
     """
 
     node: Node
@@ -36,7 +36,7 @@ class Visit(NamedTuple):
     started: float
     as_json: Callable[[Sequence[Finding]], str]
     after: Mapping[str, Readings] = {}
-    tested: Collection[str] = ()
+    loaded: Collection[str] = ()
     level: str = ""
     seed: int | None = None
     effort: Effort | None = None
