@@ -197,7 +197,8 @@ def test_nhc(program, tmp_path):
     program.be_broken()
     assert ((again := run(*command)).returncode, again.stdout) == (0, done.stdout)
     program.replay(mig=3)  # which hides the remapped rows
-    assert (run(*command).stdout, program.calls[-1]["code"]) == (done.stdout, 0)
+    assert run(*command).stdout.startswith("FAIL an earlier failure")
+    assert program.calls[-1]["code"] == 0
     program.replay()
     assert run(*command).stdout[:5] in ("PASS ", "WARN ")
     program.be_broken()

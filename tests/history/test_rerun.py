@@ -93,3 +93,52 @@ def test_an_acknowledgement_of_a_gpu_that_runs_as_slices(node):
     assert summarize([aged(first), node.run().json]).code == 1
     node.acknowledge(node.uuid)
     assert_cleared(node, "ecc.sram_threshold", first, node.run())
+
+
+def test_a_state_of_a_split_gpu_by_a_run_on_chosen_gpus(node):
+    node.gpu.split(2)
+    node.gpu.fields[230] = 4
+    first = node.run("--gpu", "1")
+    node.gpu.fields[230] = 0
+    assert_cleared(node, "recovery.reset", first, node.run("--gpu", "1"))
+
+
+def test_a_container_that_lists_the_lost_gpu_again(node):
+    node.gpu.lose()
+    first = node.check()
+    node.gpu.opening = None
+    node.machine.write(".dockerenv", "")
+    assert_cleared(node, "gpu.lost", first, node.check())
+
+
+def test_a_container_whose_log_has_no_switch_error_any_more(node):
+    node.machine.log("nvidia-nvswitch0: SXid (PCI:0000:05:00.0): 20034, Fatal, Link 12")
+    first = node.check()
+    node.reboot()
+    node.machine.write(".dockerenv", "")
+    assert_cleared(node, "sxid.20034", first, node.check())
+
+
+def test_a_gap_that_the_failing_run_had_too(node):
+    node.gpu.change({"SramEccErrorStatus": error(4), "TotalEccErrors(1,0)": 0})
+    node.during(1, {"TotalEccErrors(1,0)": 1})
+    first = node.run()
+    fix(node)
+    node.gpu.change({"TotalEccErrors(1,0)": 0})
+    assert_cleared(node, "memory.ecc", first, node.run())
+
+
+def test_a_new_card_that_lacks_the_signal_of_the_old_ones_failure(node):
+    node.gpu.calls["SramEccErrorStatus"] = SRAM
+    first = aged(node.check())
+    node.gpu.change({"SramEccErrorStatus": error(3), "UUID": f"{node.uuid[:-4]}ffff"})
+    assert summarize([first, node.check().json]).code == 0
+
+
+def test_a_whole_check_though_a_containers_came_after_it(node):
+    node.machine.plug("0000:70:06.0", module=None)
+    first = aged(node.check())
+    node.machine.plug("0000:70:06.0", module="vfio-pci")
+    whole = aged(node.check(), 800)
+    node.machine.write(".dockerenv", "")
+    assert summarize([first, whole, node.check().json]).code == 0

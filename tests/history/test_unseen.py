@@ -192,7 +192,25 @@ def memory_crash_then_shared(node):
     return crash_then_spared(node, "memory.device", "--shared")
 
 
+def whole_crash_then_a_container_with_one_slice(node):
+    crash(node)
+    first = node.run()
+    fix(node)
+    node.gpu.split(1)
+    node.machine.write(".dockerenv", "")
+    return "compute.fp64", first, node.run()
+
+
+def link_failure_then_a_run_in_doubt(node):
+    id, first, _ = counter_refused_under_load(node)
+    node.gpu.fields[FATAL] = 5
+    node.results[1]["compute.fp64"].covered["vote"].remove(40)
+    return id, first, node.run()
+
+
 CASES = [
+    whole_crash_then_a_container_with_one_slice,
+    link_failure_then_a_run_in_doubt,
     fabric_then_mig,
     peer_crash_then_no_path,
     crc_storm_then_no_path,
@@ -248,6 +266,44 @@ def test_a_report_of_the_first_release_says_in_its_findings_what_it_skipped(node
     del later["not_checked"]
     later["environment"]["cudadiag"] = "0.1.0"
     assert summarize([first, later]).findings(id, "fail")
+
+
+def test_one_reading_by_the_first_release_clears_no_rising_counter(node):
+    id, first, _ = counter_refused(node)
+    node.gpu.fields[FATAL] = 5
+    later = node.check().json
+    assert summarize([aged(first), later]).code == 0
+    later["environment"]["cudadiag"] = "0.1.0"
+    assert summarize([aged(first), later]).findings(id, "fail")
+
+
+@pytest.mark.parametrize("spare", [("--shared",), ("--only", "compute"), ("--gpu", "1")])
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_heavier_of_two_runs_that_found_it_sets_the_bar(node, spare, order):
+    nvlink_errors(node)
+    for options in [spare, ()][::order]:
+        assert node.run(*options).code == 1
+    fix(node)
+    node.run(*spare)
+    assert standing(node) == ["nvlink.crc_storm"]
+
+
+def test_a_check_that_could_not_tell_stands_through_a_run_that_leaves_it_out(node):
+    node.ends[1] = ("compute.fp64", driver_error(2))
+    node.run()
+    fix(node)
+    gauges = cli("canary", "run", "--only", "memory", "--format", "prometheus").out
+    assert 'id="compute.fp64"' in gauges
+
+
+def test_a_container_outdates_no_slice_that_it_cannot_see(node):
+    a, b = node.gpu.split(2)
+    a.use(9000)
+    first = aged(node.run())
+    node.gpu.slices = [b]
+    node.gpu.calls["MigDeviceHandleByIndex(0)"] = error(6)
+    node.machine.write(".dockerenv", "")
+    assert summarize([first, node.run().json]).code == 3
 
 
 def test_one_line_names_an_uncleared_failure_before_other_gaps(node):

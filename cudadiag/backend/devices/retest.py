@@ -71,7 +71,8 @@ class Effort(NamedTuple):
 class Look(NamedTuple):
     """What one check saw of one card. `found` has the ids that need attention.
 
-    A check at rest has no `run`. One that is `in_doubt` may not have loaded all of the card.
+    A check at rest has no `run`. One that is `in_doubt` could not tell, and one that is `partial`
+    may not have had every MIG slice.
     """
 
     run: Effort | None
@@ -79,6 +80,7 @@ class Look(NamedTuple):
     found: Collection[str]
     gaps: frozenset[str]
     in_doubt: bool
+    partial: bool
     read_log: bool
     had_baseline: bool
 
@@ -112,7 +114,7 @@ class Look(NamedTuple):
         loaded = bar is not None and needs_as_much(id, failed, bar)
         if bar is None or not (loaded or (failed and _needs_load(id))):
             return False
-        if self.run is None or not self.run.options <= bar.options:
+        if self.run is None or self.partial or not self.run.options <= bar.options:
             return True
         if id in LOAD_FINDINGS.values():
             lost = map(_UNDER_LOAD_AS.get, self.gaps - bar.gaps)

@@ -7,6 +7,7 @@ from functools import cached_property
 from cudadiag.backend.canary.fleet.reading import CHECK_IDS
 from cudadiag.backend.canary.fleet.runs import ACTIVE, FIT, Acknowledgement, Card, Problem, Run
 from cudadiag.backend.devices import retest
+from cudadiag.backend.devices.events import Series
 from cudadiag.report import Status
 
 
@@ -88,9 +89,11 @@ class LaterRuns:
 
 def _outcome(run: Run) -> Hashable:
     """All that `_clears` asks of a later run but its time, with cards known by their places."""
+    # A slice gets a new UUID whenever its GPU is split again.
+    places = {e.uuid: (e.gpu.place, number * e.is_slice) for number, e in enumerate(run.cards, 1)}
 
-    def place(subject: str) -> str:
-        return card.place if (card := run.card_at.get(subject)) else subject
+    def place(subject: str) -> Hashable:
+        return places.get(subject, subject)
 
     return (
         run.command,
@@ -99,7 +102,7 @@ def _outcome(run: Run) -> Hashable:
         run.whole,
         run.confined,
         _read_no_log(run),
-        tuple(card.place for card in run.cards),
+        tuple(places.values()),
         tuple((place(subject), ids) for subject, ids in run.passed.items()),
         tuple((place(subject), ids) for subject, ids in run.gaps.items()),
         tuple((place(each.subject), each.id, each.status) for each in run.problems),
@@ -116,21 +119,21 @@ def _had_baseline(run: Run) -> bool:
 
 
 def _look(run: Run, subject: str) -> retest.Look:
-    """A GPU has passed what all of its slices have, and only a whole run is known to have all."""
+    """A GPU has passed what all of its slices have."""
     card = run.card_at.get(subject)
     slices = [each.uuid for each in run.cards if each.is_slice and each.gpu_uuid == subject]
     subjects = {subject, *slices, *([card.gpu.uuid] if card else ())}
     problems = [each for key in subjects for each in run.problems_of.get(key, ())]
     passed = set(run.passed.get(subject, ()))
-    if slices and run.whole:
+    if slices:
         passed |= set.intersection(*(set(run.passed.get(each, ())) for each in slices))
     return retest.Look(
         run=run.effort if run.command == ACTIVE else None,
         passed=passed,
         found={each.id for each in problems},
         gaps=frozenset(id for key in subjects for id in run.gaps.get(key, ())),
-        in_doubt=bool(slices and not run.whole)
-        or any(e.status is Status.UNKNOWN for e in problems),
+        in_doubt=any(each.status is Status.UNKNOWN for each in problems),
+        partial=bool(slices) and not run.has_every_slice,
         read_log=not _read_no_log(run),
         had_baseline=_had_baseline(run),
     )
@@ -168,11 +171,17 @@ def _clears_on_a_card(later: Run, run: Run, problem: Problem, card: Card, succes
     return look.clears(id, failed, bar)
 
 
+def _may_be_hidden(later: Run, run: Run, problem: Problem) -> bool:
+    """Whether it is of a GPU that the driver did not list, and that `later` would not miss."""
+    if ":" not in problem.subject or problem.id.startswith(f"{Series.SXID}."):
+        return False
+    is_back = any(card.pci_bus_id.lower().endswith(problem.subject.lower()) for card in later.cards)
+    return not is_back and (later.whole < run.whole or later.confined > run.confined)
+
+
 def _clears_on_the_host(later: Run, run: Run, problem: Problem) -> bool:
     id, look = problem.id, _look(later, problem.subject)
-    # An address that is no card's is that of a GPU which the driver does not list.
-    sees_less = later.whole < run.whole or later.confined > run.confined
-    if sees_less and ":" in problem.subject:
+    if _may_be_hidden(later, run, problem):
         return False
     if not look.clears(id, problem.status is Status.FAIL, None):
         return False

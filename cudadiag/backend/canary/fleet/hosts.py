@@ -192,8 +192,7 @@ def _cards(runs: Sequence[Run]) -> list[Card]:
                 cards[card.uuid] = card
         taken.update(card.place for card in run.cards)
         if run.command == ACTIVE:
-            sees_all = run.whole and not run.confined
-            surveyed.update(e.gpu.uuid for e in run.cards if sees_all or not e.is_slice)
+            surveyed.update(e.gpu.uuid for e in run.cards if run.has_every_slice or not e.is_slice)
     return list(cards.values())
 
 

@@ -229,8 +229,9 @@ def _by_subject(entries: Iterable[tuple[str, str]]) -> dict[str, tuple[str, ...]
 def _gaps(report: StoredReport) -> Iterator[tuple[str, str]]:
     """Rises that a history judged show only in `not_checked`, which the first release lacks."""
     stated = frozenset() if _version(report) == _FIRST_RELEASE else OF_A_RISE
+    skip = Status.SKIP
     for each in report.findings:
-        if each.status is Status.SKIP or "not_checked" in each.evidence:
+        if each.status is skip or "not_checked" in each.evidence:
             ids = retest.skipped(each.id, each.status, each.evidence)
             yield from ((each.subject, id) for id in ids if id not in stated)
     yield from ((end, gap.id) for gap in report.not_checked for end in retest.ends(gap.subject))

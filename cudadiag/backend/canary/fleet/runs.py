@@ -143,6 +143,10 @@ class Run:
     confined: bool
     effort: Effort
 
+    @property
+    def has_every_slice(self) -> bool:
+        return self.whole and not self.confined
+
     @cached_property
     def card_at(self) -> dict[str, Card]:
         """The cards, and the whole GPUs of slices, by UUID and by place."""

@@ -253,6 +253,7 @@ class _CheckedCard:
             found={each.id for each in own if each.status in NEEDS_ATTENTION},
             gaps=frozenset(gaps),
             in_doubt=self._uuid not in visit.loaded,
+            partial=bool(self._gpu.slices and visit.node.system.container),
             read_log=bool(log and not log.unread),
             had_baseline=visit.policy.baseline is not None,
         )
