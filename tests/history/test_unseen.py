@@ -306,6 +306,13 @@ def test_a_container_outdates_no_slice_that_it_cannot_see(node):
     assert summarize([first, node.run().json]).code == 3
 
 
+def test_a_report_that_only_lists_the_card_clears_nothing(node):
+    id, first, _ = sram_not_root(node)
+    later = node.check().json | {"not_checked": []}
+    later["findings"] = [each for each in later["findings"] if each["subject"] != node.uuid]
+    assert summarize([aged(first), later]).findings(id, "fail")
+
+
 def test_one_line_names_an_uncleared_failure_before_other_gaps(node):
     rows_mig_on(node)
     line = cli("devices", "--check", "--nvml-only", "--format", "line").out
