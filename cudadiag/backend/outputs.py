@@ -72,9 +72,8 @@ def refuse_replacing_with_report(path: str, command: str, arguments: Iterable[An
             raise InputError(cause, _RENAME, subject=path)
         # As in `--output reports/*.json`, where the shell gives it the first of the inputs.
         if command == _READS_REPORTS and report and report[1] != command.encode():
-            raise InputError(
-                "holds a host's report, and would be overwritten", _RENAME, subject=path
-            )
+            cause = "holds another command's report, and would be overwritten"
+            raise InputError(cause, _RENAME, subject=path)
     _refuse_other_kind(path, head, _OUR_REPORT, is_text=True)
 
 

@@ -313,6 +313,16 @@ def test_a_report_that_only_lists_the_card_clears_nothing(node):
     assert summarize([aged(first), later]).findings(id, "fail")
 
 
+def test_a_slice_is_the_same_though_the_earlier_report_names_no_gpu(node):
+    node.gpu.split(2)
+    throttle(node)
+    first = aged(node.run("--duration", 20))
+    for gpu in first["data"]["gpus"]:
+        del gpu["gpu_uuid"]
+    fix(node)
+    assert summarize([first, node.run().json]).findings("speed.clocks", "fail")
+
+
 def test_one_line_names_an_uncleared_failure_before_other_gaps(node):
     rows_mig_on(node)
     line = cli("devices", "--check", "--nvml-only", "--format", "line").out

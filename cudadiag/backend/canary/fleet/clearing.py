@@ -162,7 +162,8 @@ def _clears_on_a_card(later: Run, run: Run, problem: Problem, card: Card, succes
     # Reports of the first release and of other programs may not say what they could not read.
     if not look.passed or (look.in_doubt and id not in look.passed):
         return False
-    if successor.gpu.uuid != card.gpu.uuid:  # what the new card lacks is no fault of the old
+    if successor.uuid != card.uuid and successor.gpu.uuid != card.gpu.uuid:
+        # What a new card lacks is no fault of the old.
         return look._replace(gaps=frozenset()).clears(id, failed, None)
     bar = _look(run, card.uuid).bar_for(id, failed)
     again = [each.status for each in later.problems_of.get(successor.uuid, ()) if each.id == id]
