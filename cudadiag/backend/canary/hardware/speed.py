@@ -65,7 +65,7 @@ def why_not_comparable(observed: Observed, at_its_limits: bool = False) -> str:
         "its power is capped": observed.target.power_capped and not at_its_limits,
         "its power limit is unknown": not load.power_limit_w,
         "its clocks are set by hand": locked_mhz(observed) and not at_its_limits,
-        "mma.sync was asked for": any(check.tensor_path for check in observed.plan.checks),
+        "mma.sync was asked for": observed.plan.mma_sync,
     }
     return next((reason for reason, holds in reasons.items() if holds), "")
 

@@ -6,7 +6,7 @@ from itertools import groupby, starmap
 from typing import NamedTuple
 
 from cudadiag.backend.devices.events import KMSG
-from cudadiag.backend.devices.health.facts import REFUSALS, Facts, Missing, Unwatched, before_ampere
+from cudadiag.backend.devices.health.facts import Facts, Missing, Unwatched, before_ampere
 from cudadiag.backend.devices.health.policy import BY_POLICY, OTHER_RULES, Policy
 from cudadiag.backend.devices.health.rules import (
     AREAS,
@@ -177,7 +177,7 @@ class Evaluation:
     def unread_counters(self) -> Iterator[NotChecked]:
         """The rules on a rise that the GPU refused a counter for."""
         for id, missing in self.unchecked.items():
-            if id in OF_A_RISE and missing.reason in REFUSALS:
+            if id in OF_A_RISE and missing.refused:
                 yield self._gap(id, missing)
 
     def _gap(self, id: str, missing: Missing) -> NotChecked:

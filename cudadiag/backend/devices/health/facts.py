@@ -25,7 +25,7 @@ _OF_REMAPPING: Sequence[Reading[Any]] = (
     R.rows_corrected, R.rows_uncorrected, R.rows_pending, R.rows_failed, R.banks_without_spare_rows,
 )  # fmt: skip
 _NEEDS_ROOT = (R.sram_uncorrected, R.sram_threshold_exceeded)
-REFUSALS = (Reason.NO_PERMISSION, Reason.ERROR, Reason.NOT_READY)
+_REFUSALS = (Reason.NO_PERMISSION, Reason.ERROR, Reason.NOT_READY)
 _NOT_THERE = (Reason.UNSUPPORTED, Reason.OLD_DRIVER)
 _UNCONTAINED_ERRORS = (48, 95, 140)
 # The two flags of the fabric's health mask that make up its "limited capacity".
@@ -107,7 +107,7 @@ class Facts:
         # NVML documents some readings as for root alone, so their refusal says nothing.
         normal = reason is Reason.NO_PERMISSION and reading in _NEEDS_ROOT
         raise Missing(
-            reason.words, reason not in _NOT_THERE, reason, reason in REFUSALS and not normal
+            reason.words, reason not in _NOT_THERE, reason, reason in _REFUSALS and not normal
         )
 
 
